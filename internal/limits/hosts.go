@@ -1,0 +1,82 @@
+package limits
+
+import "time"
+
+// The inventory.
+const (
+	// Hosts bounds the inventory at five times the largest fleet measured.
+	Hosts = 50_000
+	// HostWordBytes bounds a host's name and each label's name and value. It
+	// is the length of the longest DNS name.
+	HostWordBytes = 253
+	// HostLabels bounds the labels from an agent, and those from operators.
+	HostLabels = 64
+	// HostFactsBytes bounds what an agent says about itself, which is stored.
+	// It has room for HostLabels labels of the largest size.
+	HostFactsBytes = 40 << 10
+	// HostHistory is how many transitions each host keeps: about ten outages.
+	HostHistory = 32
+	// HostReasonBytes bounds the evidence stored with a transition, and the
+	// reason for maintenance.
+	HostReasonBytes = 512
+	// HostCommandBytes is the size at which a batch of transitions is
+	// proposed, so that a fleet reconnecting does not hold up other writes.
+	HostCommandBytes = 128 << 10
+)
+
+// Liveness. The times that follow from the heartbeat are counted in
+// heartbeats, so that they stretch with it.
+const (
+	// Heartbeat is the default time between an agent's heartbeats.
+	Heartbeat = 500 * time.Millisecond
+	// HeartbeatHosts is the fleet size above which the heartbeat slows in
+	// proportion, which keeps the cluster's heartbeat load constant.
+	HeartbeatHosts = 500
+	// MaxHeartbeat is as slow as the heartbeat gets.
+	MaxHeartbeat = 5 * time.Second
+	// SilentBeats without a word make a child silent. An order is fresh for
+	// as long after the heartbeat that it echoes.
+	SilentBeats = 4
+	// AbandonBeats without a word make a child leave its parent. It is above
+	// SilentBeats, because reconnecting costs more than an Alert does.
+	AbandonBeats = 6
+	// ReconnectBeats is how long a host that lost its parent has to find
+	// another before gossip may condemn it. It covers AbandonBeats, the longest
+	// pause between attempts, and a frozen server tried on the way.
+	ReconnectBeats = 16
+	// DisconnectedLimit is how long a host may by default stay Disconnected
+	// without having said goodbye.
+	DisconnectedLimit = 30 * time.Second
+	// HostProbes bounds the gossip probes that the controller has in flight.
+	HostProbes = 512
+)
+
+// The tree.
+const (
+	// OrderBytes bounds the part of an order that all its targets share.
+	OrderBytes = 1 << 20
+	// OrderPrivateBytes bounds the part of an order that is for one host.
+	OrderPrivateBytes = 256 << 10
+	// ReportBytes bounds one report from an agent.
+	ReportBytes = 1 << 20
+	// LinkFrameBytes is the size at which a batch is sent. With one more
+	// order on top, a frame stays below gRPC's limit of 4 MiB.
+	LinkFrameBytes = 1 << 20
+	// AgentQueueBytes bounds what waits to be sent to or from one agent.
+	AgentQueueBytes = 8 << 20
+	// BranchQueueBytes bounds what waits to be sent to or from a server or a
+	// relay, and the reports that wait for the controller.
+	BranchQueueBytes = 64 << 20
+	// RelayChildren bounds the children of one relay, within the usual limit
+	// of 1,024 open files.
+	RelayChildren = 500
+	// HostMoves bounds the hosts that the controller moves at once of its own
+	// accord, so that nearly all of a fleet is Up while it is rebalanced.
+	HostMoves = 64
+	// HostImbalance is how many hosts one parent may have above another of
+	// its kind before the controller evens them out unasked.
+	HostImbalance = 32
+	// HostMoveRetry is how long the controller leaves a host alone after a
+	// move of it has failed.
+	HostMoveRetry = 10 * time.Minute
+)
