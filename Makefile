@@ -1,0 +1,42 @@
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+
+TOOLS := $(CURDIR)/bin/tools
+export PATH := $(PATH):$(TOOLS)
+
+LINTER := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GENERATORS := \
+	github.com/bufbuild/buf/cmd/buf@v1.75.0 \
+	google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12 \
+	google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2 \
+	github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto@v0.6.1-0.20240319094008-0393e58bdf10 \
+	github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-grpc-gateway@v2.34.0
+# The module that google/api/annotations.proto is read from.
+ANNOTATIONS := github.com/grpc-ecosystem/grpc-gateway@v1.16.0
+
+# need builds each tool that is not on the PATH into bin/tools.
+need = for tool in $(1); do command -v $$(basename $${tool%@*}) >/dev/null || GOBIN=$(TOOLS) go install $$tool || exit; done
+
+.PHONY: build test lint generate
+
+build:
+	go build -o bin/muster ./cmd/muster
+
+test:
+	go test ./...
+
+lint:
+	@$(call need,$(LINTER))
+	go vet ./...
+	golangci-lint run
+
+generate: api/proto/google
+	@$(call need,$(GENERATORS))
+	rm -rf bin/gateway
+	buf generate --template api/buf.gen.yaml
+	for file in bin/gateway/api/*.go; do sed 's/^package api$$/package gateway/; /^\/\*$$/,/^\*\/$$/d' $$file > api/gateway/$${file##*/}; done
+
+api/proto/google:
+	go mod download $(ANNOTATIONS)
+	mkdir -p $@/api
+	cp $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/annotations.proto $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/http.proto $@/api

@@ -1,0 +1,92 @@
+// Package table provides the ordered, copy-on-write maps that the replicated state is made of.
+package table
+
+import (
+	"cmp"
+	"iter"
+
+	"github.com/tidwall/btree"
+)
+
+// degree keeps nodes small, because the first write after a Clone copies a path of them.
+const degree = 16
+
+// Table is an ordered map. Its values must not be changed once set: clones share them.
+// It may not be changed while it is being ranged over.
+type Table[K, V any] struct {
+	tree *btree.BTreeG[row[K, V]]
+}
+
+type row[K, V any] struct {
+	key   K
+	value V
+}
+
+// New returns an empty table in the natural order of its keys.
+func New[K cmp.Ordered, V any]() Table[K, V] {
+	return ordered(func(a, b row[K, V]) bool { return a.key < b.key })
+}
+
+// NewFunc returns an empty table in the order that less gives.
+func NewFunc[K, V any](less func(a, b K) bool) Table[K, V] {
+	return ordered(func(a, b row[K, V]) bool { return less(a.key, b.key) })
+}
+
+func ordered[K, V any](less func(a, b row[K, V]) bool) Table[K, V] {
+	return Table[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: degree, NoLocks: true})}
+}
+
+// Clone returns an independent table in constant time. It counts as a write to t.
+func (t Table[K, V]) Clone() Table[K, V] { return Table[K, V]{t.tree.Copy()} }
+
+// Len returns the number of rows.
+func (t Table[K, V]) Len() int { return t.tree.Len() }
+
+// Get returns the value of key, and whether there is one.
+func (t Table[K, V]) Get(key K) (V, bool) {
+	found, ok := t.tree.Get(row[K, V]{key: key})
+	return found.value, ok
+}
+
+// Set gives key a value.
+func (t Table[K, V]) Set(key K, value V) { t.tree.Set(row[K, V]{key, value}) }
+
+// Delete removes key, and reports whether it was there.
+func (t Table[K, V]) Delete(key K) bool {
+	_, ok := t.tree.Delete(row[K, V]{key: key})
+	return ok
+}
+
+// First returns the lowest row, and whether there is one.
+func (t Table[K, V]) First() (K, V, bool) {
+	found, ok := t.tree.Min()
+	return found.key, found.value, ok
+}
+
+// All ranges over every row in order.
+func (t Table[K, V]) All() iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		t.tree.Scan(func(r row[K, V]) bool { return yield(r.key, r.value) })
+	}
+}
+
+// Values ranges over every value in the order of the keys.
+func (t Table[K, V]) Values() iter.Seq[V] {
+	return func(yield func(V) bool) {
+		t.tree.Scan(func(r row[K, V]) bool { return yield(r.value) })
+	}
+}
+
+// From ranges upwards over the rows at or above key.
+func (t Table[K, V]) From(key K) iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		t.tree.Ascend(row[K, V]{key: key}, func(r row[K, V]) bool { return yield(r.key, r.value) })
+	}
+}
+
+// DownFrom ranges downwards over the rows at or below key.
+func (t Table[K, V]) DownFrom(key K) iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		t.tree.Descend(row[K, V]{key: key}, func(r row[K, V]) bool { return yield(r.key, r.value) })
+	}
+}
