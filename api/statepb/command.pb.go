@@ -253,60 +253,6 @@ func (*RegisterClient) Descriptor() ([]byte, []int) {
 	return file_muster_state_v1_command_proto_rawDescGZIP(), []int{2}
 }
 
-// Result is a command's outcome, as it is kept for retries.
-type Result struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Error *api.Error             `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
-	// An encoded message, whose type the command decides.
-	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Result) Reset() {
-	*x = Result{}
-	mi := &file_muster_state_v1_command_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Result) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Result) ProtoMessage() {}
-
-func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_command_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Result.ProtoReflect.Descriptor instead.
-func (*Result) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_command_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Result) GetError() *api.Error {
-	if x != nil {
-		return x.Error
-	}
-	return nil
-}
-
-func (x *Result) GetValue() []byte {
-	if x != nil {
-		return x.Value
-	}
-	return nil
-}
-
 // Client is a registered writer.
 type Client struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -320,7 +266,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_muster_state_v1_command_proto_msgTypes[4]
+	mi := &file_muster_state_v1_command_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +278,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_command_proto_msgTypes[4]
+	mi := &file_muster_state_v1_command_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +291,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_command_proto_rawDescGZIP(), []int{4}
+	return file_muster_state_v1_command_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Client) GetId() uint64 {
@@ -378,18 +324,19 @@ func (x *Client) GetExpires() int64 {
 
 // KeptResult is a result that a retry may still ask for.
 type KeptResult struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Actor         string                 `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
-	Origin        *Origin                `protobuf:"bytes,2,opt,name=origin,proto3" json:"origin,omitempty"`
-	Result        *Result                `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
-	Expires       int64                  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Origin *Origin                `protobuf:"bytes,1,opt,name=origin,proto3" json:"origin,omitempty"`
+	Error  *api.Error             `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// An encoded message, whose type the command decides.
+	Value         []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Expires       int64  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KeptResult) Reset() {
 	*x = KeptResult{}
-	mi := &file_muster_state_v1_command_proto_msgTypes[5]
+	mi := &file_muster_state_v1_command_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +348,7 @@ func (x *KeptResult) String() string {
 func (*KeptResult) ProtoMessage() {}
 
 func (x *KeptResult) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_command_proto_msgTypes[5]
+	mi := &file_muster_state_v1_command_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,14 +361,7 @@ func (x *KeptResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptResult.ProtoReflect.Descriptor instead.
 func (*KeptResult) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_command_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *KeptResult) GetActor() string {
-	if x != nil {
-		return x.Actor
-	}
-	return ""
+	return file_muster_state_v1_command_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *KeptResult) GetOrigin() *Origin {
@@ -431,9 +371,16 @@ func (x *KeptResult) GetOrigin() *Origin {
 	return nil
 }
 
-func (x *KeptResult) GetResult() *Result {
+func (x *KeptResult) GetError() *api.Error {
 	if x != nil {
-		return x.Result
+		return x.Error
+	}
+	return nil
+}
+
+func (x *KeptResult) GetValue() []byte {
+	if x != nil {
+		return x.Value
 	}
 	return nil
 }
@@ -452,14 +399,13 @@ type Counters struct {
 	Commands      uint64                 `protobuf:"varint,2,opt,name=commands,proto3" json:"commands,omitempty"`
 	Revision      uint64                 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	LastClient    uint64                 `protobuf:"varint,4,opt,name=last_client,json=lastClient,proto3" json:"last_client,omitempty"`
-	NextSweep     int64                  `protobuf:"varint,5,opt,name=next_sweep,json=nextSweep,proto3" json:"next_sweep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Counters) Reset() {
 	*x = Counters{}
-	mi := &file_muster_state_v1_command_proto_msgTypes[6]
+	mi := &file_muster_state_v1_command_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -471,7 +417,7 @@ func (x *Counters) String() string {
 func (*Counters) ProtoMessage() {}
 
 func (x *Counters) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_command_proto_msgTypes[6]
+	mi := &file_muster_state_v1_command_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -484,7 +430,7 @@ func (x *Counters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counters.ProtoReflect.Descriptor instead.
 func (*Counters) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_command_proto_rawDescGZIP(), []int{6}
+	return file_muster_state_v1_command_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Counters) GetFormat() uint32 {
@@ -515,13 +461,6 @@ func (x *Counters) GetLastClient() uint64 {
 	return 0
 }
 
-func (x *Counters) GetNextSweep() int64 {
-	if x != nil {
-		return x.NextSweep
-	}
-	return 0
-}
-
 var File_muster_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_muster_state_v1_command_proto_rawDesc = "" +
@@ -540,29 +479,24 @@ const file_muster_state_v1_command_proto_rawDesc = "" +
 	"\facknowledged\x18\x03 \x01(\x04R\facknowledged\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\tR\x03key\x12 \n" +
 	"\vfingerprint\x18\x05 \x01(\fR\vfingerprint\"\x10\n" +
-	"\x0eRegisterClient\"F\n" +
-	"\x06Result\x12&\n" +
-	"\x05error\x18\x01 \x01(\v2\x10.muster.v1.ErrorR\x05error\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"l\n" +
+	"\x0eRegisterClient\"l\n" +
 	"\x06Client\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\"\n" +
 	"\facknowledged\x18\x03 \x01(\x04R\facknowledged\x12\x18\n" +
-	"\aexpires\x18\x04 \x01(\x03R\aexpires\"\x9e\x01\n" +
+	"\aexpires\x18\x04 \x01(\x03R\aexpires\"\x95\x01\n" +
 	"\n" +
-	"KeptResult\x12\x14\n" +
-	"\x05actor\x18\x01 \x01(\tR\x05actor\x12/\n" +
-	"\x06origin\x18\x02 \x01(\v2\x17.muster.state.v1.OriginR\x06origin\x12/\n" +
-	"\x06result\x18\x03 \x01(\v2\x17.muster.state.v1.ResultR\x06result\x12\x18\n" +
-	"\aexpires\x18\x04 \x01(\x03R\aexpires\"\x9a\x01\n" +
+	"KeptResult\x12/\n" +
+	"\x06origin\x18\x01 \x01(\v2\x17.muster.state.v1.OriginR\x06origin\x12&\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.muster.v1.ErrorR\x05error\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
+	"\aexpires\x18\x04 \x01(\x03R\aexpires\"{\n" +
 	"\bCounters\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1a\n" +
 	"\bcommands\x18\x02 \x01(\x04R\bcommands\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x1f\n" +
 	"\vlast_client\x18\x04 \x01(\x04R\n" +
-	"lastClient\x12\x1d\n" +
-	"\n" +
-	"next_sweep\x18\x05 \x01(\x03R\tnextSweepB,Z*github.com/muster-fleet/muster/api/statepbb\x06proto3"
+	"lastClientB,Z*github.com/muster-fleet/muster/api/statepbb\x06proto3"
 
 var (
 	file_muster_state_v1_command_proto_rawDescOnce sync.Once
@@ -576,32 +510,30 @@ func file_muster_state_v1_command_proto_rawDescGZIP() []byte {
 	return file_muster_state_v1_command_proto_rawDescData
 }
 
-var file_muster_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_muster_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_muster_state_v1_command_proto_goTypes = []any{
 	(*Command)(nil),        // 0: muster.state.v1.Command
 	(*Origin)(nil),         // 1: muster.state.v1.Origin
 	(*RegisterClient)(nil), // 2: muster.state.v1.RegisterClient
-	(*Result)(nil),         // 3: muster.state.v1.Result
-	(*Client)(nil),         // 4: muster.state.v1.Client
-	(*KeptResult)(nil),     // 5: muster.state.v1.KeptResult
-	(*Counters)(nil),       // 6: muster.state.v1.Counters
-	(*LockCommand)(nil),    // 7: muster.state.v1.LockCommand
-	(*AccessCommand)(nil),  // 8: muster.state.v1.AccessCommand
-	(*api.Error)(nil),      // 9: muster.v1.Error
+	(*Client)(nil),         // 3: muster.state.v1.Client
+	(*KeptResult)(nil),     // 4: muster.state.v1.KeptResult
+	(*Counters)(nil),       // 5: muster.state.v1.Counters
+	(*LockCommand)(nil),    // 6: muster.state.v1.LockCommand
+	(*AccessCommand)(nil),  // 7: muster.state.v1.AccessCommand
+	(*api.Error)(nil),      // 8: muster.v1.Error
 }
 var file_muster_state_v1_command_proto_depIdxs = []int32{
 	1, // 0: muster.state.v1.Command.origin:type_name -> muster.state.v1.Origin
 	2, // 1: muster.state.v1.Command.register:type_name -> muster.state.v1.RegisterClient
-	7, // 2: muster.state.v1.Command.lock:type_name -> muster.state.v1.LockCommand
-	8, // 3: muster.state.v1.Command.access:type_name -> muster.state.v1.AccessCommand
-	9, // 4: muster.state.v1.Result.error:type_name -> muster.v1.Error
-	1, // 5: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
-	3, // 6: muster.state.v1.KeptResult.result:type_name -> muster.state.v1.Result
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	6, // 2: muster.state.v1.Command.lock:type_name -> muster.state.v1.LockCommand
+	7, // 3: muster.state.v1.Command.access:type_name -> muster.state.v1.AccessCommand
+	1, // 4: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
+	8, // 5: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_muster_state_v1_command_proto_init() }
@@ -622,7 +554,7 @@ func file_muster_state_v1_command_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_state_v1_command_proto_rawDesc), len(file_muster_state_v1_command_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,180 @@
+// Package fsm is the replicated state. It is pure: the same commands and stamps give the same
+// state, results and events on every server. This package joins the effects of its subpackages.
+package fsm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/muster-fleet/muster/api"
+	"github.com/muster-fleet/muster/api/statepb"
+	"github.com/muster-fleet/muster/fsm/access"
+	"github.com/muster-fleet/muster/fsm/lock"
+	"github.com/muster-fleet/muster/internal/table"
+	"github.com/muster-fleet/muster/internal/txn"
+)
+
+// format is the version of the snapshot's layout.
+const format = 1
+
+// State is everything that the log has decided.
+type State struct {
+	Access *access.State
+	Locks  *lock.State
+
+	retries  *retries
+	commands uint64
+	revision uint64
+}
+
+// New returns the state before the first command.
+func New() *State {
+	return &State{
+		Access:  access.New(),
+		Locks:   lock.New(),
+		retries: newRetries(),
+	}
+}
+
+// Clone returns an independent state in constant time. It must not run beside Apply.
+func (s *State) Clone() *State {
+	return &State{
+		Access:   s.Access.Clone(),
+		Locks:    s.Locks.Clone(),
+		retries:  s.retries.clone(),
+		commands: s.commands,
+		revision: s.revision,
+	}
+}
+
+// part is a piece of the state that a snapshot holds.
+type part interface {
+	Save(*table.Writer)
+	Load(*table.Reader)
+}
+
+// timed is a part with timers.
+type timed interface {
+	// NextDeadline returns when Expire next has work, and whether it ever will.
+	NextDeadline() (time.Duration, bool)
+	Expire(*txn.Tx)
+}
+
+// parts is in the order of the snapshot.
+func (s *State) parts() []part {
+	return []part{
+		s.retries,
+		s.Access,
+		s.Locks,
+	}
+}
+
+// timers is in the order in which they fire.
+func (s *State) timers() []timed {
+	return []timed{
+		s.Locks,
+	}
+}
+
+func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error) {
+	switch op := command.Op.(type) {
+	case *statepb.Command_Register:
+		return s.retries.register(tx)
+	case *statepb.Command_Lock:
+		return s.Locks.Apply(tx, op.Lock)
+	case *statepb.Command_Access:
+		return s.Access.Apply(tx, op.Access)
+	default:
+		return nil, txn.ErrUnknownCommand
+	}
+}
+
+// settle follows every command and timer, and carries effects from one part to another.
+func (s *State) settle(_ *txn.Tx) {
+	s.Locks.TakeChanges()
+}
+
+// Result is the outcome of a command. One restored from a snapshot has an Encoded value.
+type Result struct {
+	Value txn.Value
+	Err   *api.Error
+}
+
+// Apply runs one log entry: the timers that are due at its stamp, then its commands. It fills tx
+// with their events. After an error the state must not be used.
+func (s *State) Apply(tx *txn.Tx, commands []*statepb.Command) ([]Result, error) {
+	tx.Revision, tx.Actor = s.revision, ""
+	s.retries.sweep(tx.Now)
+	for _, part := range s.timers() {
+		part.Expire(tx)
+		s.settle(tx)
+	}
+	results := make([]Result, len(commands))
+	for i, command := range commands {
+		s.commands++
+		tx.Actor = command.Actor
+		result, answered := s.retries.admit(tx, command.Origin)
+		if !answered {
+			value, err := s.dispatch(tx, command)
+			switch {
+			case errors.Is(err, txn.ErrUnknownCommand):
+				return nil, err
+			case err != nil:
+				result.Err = api.AsError(err)
+			default:
+				result.Value = value
+			}
+			s.settle(tx)
+			s.retries.keep(tx, command.Origin, result)
+		}
+		results[i] = result
+	}
+	s.revision = tx.Revision
+	return results, nil
+}
+
+// NextDeadline returns the cluster time of the earliest timer, and whether there is one.
+func (s *State) NextDeadline() (next time.Duration, pending bool) {
+	for _, part := range s.timers() {
+		if deadline, ok := part.NextDeadline(); ok && (!pending || deadline < next) {
+			next, pending = deadline, true
+		}
+	}
+	return next, pending
+}
+
+// Revision returns that of the latest event.
+func (s *State) Revision() uint64 { return s.revision }
+
+// Commands returns how many commands have been applied.
+func (s *State) Commands() uint64 { return s.commands }
+
+// Save writes a snapshot. Equal states give equal bytes.
+func (s *State) Save(out io.Writer) error {
+	w := table.NewWriter(out)
+	w.Write(&statepb.Counters{Format: format, Commands: s.commands, Revision: s.revision, LastClient: s.retries.lastClient})
+	for _, part := range s.parts() {
+		part.Save(w)
+	}
+	return w.Flush()
+}
+
+// Load reads a snapshot.
+func Load(in io.Reader) (*State, error) {
+	r := table.NewReader(in)
+	var counters statepb.Counters
+	if r.Read(&counters) && counters.Format != format {
+		return nil, fmt.Errorf("the snapshot has format %d, and this release reads format %d; upgrade this server", counters.Format, format)
+	}
+	s := New()
+	s.commands, s.revision, s.retries.lastClient = counters.Commands, counters.Revision, counters.LastClient
+	for _, part := range s.parts() {
+		part.Load(r)
+	}
+	if err := r.Err(); err != nil {
+		return nil, fmt.Errorf("read the snapshot: %w", err)
+	}
+	return s, nil
+}
