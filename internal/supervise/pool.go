@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/muster-fleet/muster/internal/durable"
 )
 
 // A Job is a command that runs to its end although its starter dies. It has no terminal and
@@ -43,6 +45,7 @@ type Slot struct {
 
 	pool      *Pool
 	link      *link
+	recorded  bool
 	expiry    *time.Timer
 	spent     bool // its supervisor takes no more jobs
 	abandoned bool // its job is still running
@@ -121,7 +124,10 @@ func (s *Slot) spawn() error {
 	if s.link, err = spawn([]uintptr{null.Fd(), file.Fd(), null.Fd()}, &syscall.SysProcAttr{Setsid: true}); err != nil {
 		return err
 	}
-	if err = writeRecord(file, record{PID: s.link.process.Pid}); err != nil {
+	if err = writeRecord(file, record{PID: s.link.process.Pid}); err == nil {
+		err = durable.SyncDir(s.pool.dir)
+	}
+	if err != nil {
 		s.dismiss()
 	}
 	return err
@@ -143,7 +149,7 @@ func (s *Slot) Run(ctx context.Context, job Job, stop <-chan struct{}) (Result, 
 				hasMark := marked(job.ID)
 				tree(func(p process) bool { return p.session == s.link.process.Pid || hasMark(p) }).kill()
 			}
-			s.spent = !r.Reusable
+			s.spent, s.recorded = !r.Reusable, r.Recorded
 			return r.Result, nil
 		case <-stop:
 			stop = nil
@@ -154,6 +160,9 @@ func (s *Slot) Run(ctx context.Context, job Job, stop <-chan struct{}) (Result, 
 		}
 	}
 }
+
+// Recorded reports whether [Pool.Recover] would find the result that Run has just returned.
+func (s *Slot) Recorded() bool { return s.recorded }
 
 // Release gives up the slot, whose record may then be overwritten.
 func (s *Slot) Release() {

@@ -47,6 +47,9 @@ func (r *run) execute() reply {
 	if r.output != nil {
 		r.output.finish(&r.result)
 	}
+	if o := r.task.Output; o != nil {
+		r.result.Error = Mask(r.result.Error, o.Secrets)
+	}
 	return reply{Result: r.result, Reusable: empty}
 }
 

@@ -45,9 +45,8 @@ func serve(descriptor string) int {
 		r := run{supervisor: &s, task: first.Start, deadline: first.Deadline}
 		outcome := r.execute()
 		if r.task.Output != nil {
-			// If this fails and the starter is gone too, the job is reported as lost.
-			_ = writeRecord(os.Stdout, record{PID: os.Getpid(), Job: r.task.ID, Result: outcome.Result})
-			_ = syncData(os.Stdout)
+			last := record{PID: os.Getpid(), Job: r.task.ID, Result: outcome.Result}
+			outcome.Recorded = writeRecord(os.Stdout, last) == nil && syncData(os.Stdout) == nil
 		}
 		_ = replies.Encode(outcome) // a starter that has gone reads the record instead
 		if !outcome.Reusable {

@@ -67,6 +67,7 @@ type task struct {
 // A reply ends a task.
 type reply struct {
 	Result   Result
+	Recorded bool // the result is in the record, and synced
 	Reusable bool // no descendant is left, so the next task's tree is all there will be
 }
 
