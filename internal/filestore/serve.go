@@ -1,0 +1,85 @@
+package filestore
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/muster-fleet/muster/api"
+	"github.com/muster-fleet/muster/api/nodepb"
+	"github.com/muster-fleet/muster/internal/limits"
+)
+
+// A PartStream is where a fetched file is sent.
+type PartStream = grpc.ServerStreamingServer[api.FilePart]
+
+// Serve answers a Fetch. If the file is not here, get is called to put it into the store.
+func (s *Store) Serve(request *nodepb.FetchRequest, stream PartStream, get func(context.Context, *api.PlanFile) error) error {
+	file := request.GetFile()
+	if err := Check(file); err != nil {
+		return err
+	}
+	if !request.GetOnlyOwn() && !s.Has(file) {
+		if err := await(file, stream, get); err != nil {
+			return err
+		}
+	}
+	if !s.Has(file) {
+		return api.Errorf(api.Error_not_found, "file %q is not stored here", file.GetName())
+	}
+	content, err := os.Open(s.path(file))
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	err = send(Verify(file, content), request.GetOffset(), stream)
+	if api.HasCode(err, api.Error_invalid) { // this copy has rotted; make room for a good one
+		return errors.Join(err, os.Remove(s.path(file)))
+	}
+	return err
+}
+
+// await gets the file, and meanwhile shows the caller that this node is alive.
+func await(file *api.PlanFile, stream PartStream, get func(context.Context, *api.PlanFile) error) error {
+	ctx, done := stream.Context(), make(chan error, 1)
+	go func() { done <- get(ctx, file) }()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(limits.FileStall / 3):
+			_ = stream.Send(&api.FilePart{}) // a broken stream ends ctx
+		}
+	}
+}
+
+func send(content io.Reader, offset uint64, stream PartStream) error {
+	if _, err := io.CopyN(io.Discard, content, int64(offset)); err != nil {
+		return err
+	}
+	return api.SendFile(content, stream.Send)
+}
+
+// A Relay serves files to its children, fetching each from its own parent once.
+type Relay struct {
+	Cache  *Store
+	Parent grpc.ClientConnInterface
+}
+
+// Fetch implements the Transfer service.
+func (r *Relay) Fetch(request *nodepb.FetchRequest, stream PartStream) error {
+	err := r.Cache.Serve(request, stream, func(ctx context.Context, file *api.PlanFile) error {
+		return r.Cache.Pull(ctx, file, Fetch, r.Parent)
+	})
+	if !api.HasCode(err, api.Error_too_large) {
+		return err
+	}
+	// The relay's disk is too small, which is no reason to fail its children.
+	content := Fetch(stream.Context(), r.Parent, request.GetFile())
+	defer content.Close()
+	return send(content, request.GetOffset(), stream)
+}
