@@ -34,6 +34,7 @@ type Command struct {
 	//	*Command_Register
 	//	*Command_Lock
 	//	*Command_Access
+	//	*Command_Run
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -117,6 +118,15 @@ func (x *Command) GetAccess() *AccessCommand {
 	return nil
 }
 
+func (x *Command) GetRun() *RunCommand {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Run); ok {
+			return x.Run
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -133,11 +143,17 @@ type Command_Access struct {
 	Access *AccessCommand `protobuf:"bytes,5,opt,name=access,proto3,oneof"`
 }
 
+type Command_Run struct {
+	Run *RunCommand `protobuf:"bytes,10,opt,name=run,proto3,oneof"`
+}
+
 func (*Command_Register) isCommand_Op() {}
 
 func (*Command_Lock) isCommand_Op() {}
 
 func (*Command_Access) isCommand_Op() {}
+
+func (*Command_Run) isCommand_Op() {}
 
 // Origin identifies a write among its retries, by client and sequence or by idempotency key.
 type Origin struct {
@@ -465,13 +481,15 @@ var File_muster_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_muster_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1dmuster/state/v1/command.proto\x12\x0fmuster.state.v1\x1a\x1cmuster/state/v1/access.proto\x1a\x1amuster/state/v1/lock.proto\x1a\x15muster/v1/error.proto\"\x83\x02\n" +
+	"\x1dmuster/state/v1/command.proto\x12\x0fmuster.state.v1\x1a\x1cmuster/state/v1/access.proto\x1a\x1amuster/state/v1/lock.proto\x1a\x19muster/state/v1/run.proto\x1a\x15muster/v1/error.proto\"\xb4\x02\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12/\n" +
 	"\x06origin\x18\x02 \x01(\v2\x17.muster.state.v1.OriginR\x06origin\x12=\n" +
 	"\bregister\x18\x03 \x01(\v2\x1f.muster.state.v1.RegisterClientH\x00R\bregister\x122\n" +
 	"\x04lock\x18\x04 \x01(\v2\x1c.muster.state.v1.LockCommandH\x00R\x04lock\x128\n" +
-	"\x06access\x18\x05 \x01(\v2\x1e.muster.state.v1.AccessCommandH\x00R\x06accessB\x04\n" +
+	"\x06access\x18\x05 \x01(\v2\x1e.muster.state.v1.AccessCommandH\x00R\x06access\x12/\n" +
+	"\x03run\x18\n" +
+	" \x01(\v2\x1b.muster.state.v1.RunCommandH\x00R\x03runB\x04\n" +
 	"\x02op\"\x94\x01\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x06client\x18\x01 \x01(\x04R\x06client\x12\x1a\n" +
@@ -520,20 +538,22 @@ var file_muster_state_v1_command_proto_goTypes = []any{
 	(*Counters)(nil),       // 5: muster.state.v1.Counters
 	(*LockCommand)(nil),    // 6: muster.state.v1.LockCommand
 	(*AccessCommand)(nil),  // 7: muster.state.v1.AccessCommand
-	(*api.Error)(nil),      // 8: muster.v1.Error
+	(*RunCommand)(nil),     // 8: muster.state.v1.RunCommand
+	(*api.Error)(nil),      // 9: muster.v1.Error
 }
 var file_muster_state_v1_command_proto_depIdxs = []int32{
 	1, // 0: muster.state.v1.Command.origin:type_name -> muster.state.v1.Origin
 	2, // 1: muster.state.v1.Command.register:type_name -> muster.state.v1.RegisterClient
 	6, // 2: muster.state.v1.Command.lock:type_name -> muster.state.v1.LockCommand
 	7, // 3: muster.state.v1.Command.access:type_name -> muster.state.v1.AccessCommand
-	1, // 4: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
-	8, // 5: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	8, // 4: muster.state.v1.Command.run:type_name -> muster.state.v1.RunCommand
+	1, // 5: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
+	9, // 6: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_muster_state_v1_command_proto_init() }
@@ -543,10 +563,12 @@ func file_muster_state_v1_command_proto_init() {
 	}
 	file_muster_state_v1_access_proto_init()
 	file_muster_state_v1_lock_proto_init()
+	file_muster_state_v1_run_proto_init()
 	file_muster_state_v1_command_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_Register)(nil),
 		(*Command_Lock)(nil),
 		(*Command_Access)(nil),
+		(*Command_Run)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
