@@ -11,7 +11,9 @@ import (
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/statepb"
 	"github.com/muster-fleet/muster/fsm/access"
+	"github.com/muster-fleet/muster/fsm/alert"
 	"github.com/muster-fleet/muster/fsm/lock"
+	"github.com/muster-fleet/muster/fsm/template"
 	"github.com/muster-fleet/muster/internal/table"
 	"github.com/muster-fleet/muster/internal/txn"
 )
@@ -21,8 +23,10 @@ const format = 1
 
 // State is everything that the log has decided.
 type State struct {
-	Access *access.State
-	Locks  *lock.State
+	Access    *access.State
+	Locks     *lock.State
+	Templates *template.State
+	Alerts    *alert.State
 
 	retries  *retries
 	commands uint64
@@ -32,20 +36,24 @@ type State struct {
 // New returns the state before the first command.
 func New() *State {
 	return &State{
-		Access:  access.New(),
-		Locks:   lock.New(),
-		retries: newRetries(),
+		Access:    access.New(),
+		Locks:     lock.New(),
+		Templates: template.New(),
+		Alerts:    alert.New(),
+		retries:   newRetries(),
 	}
 }
 
 // Clone returns an independent state in constant time. It must not run beside Apply.
 func (s *State) Clone() *State {
 	return &State{
-		Access:   s.Access.Clone(),
-		Locks:    s.Locks.Clone(),
-		retries:  s.retries.clone(),
-		commands: s.commands,
-		revision: s.revision,
+		Access:    s.Access.Clone(),
+		Locks:     s.Locks.Clone(),
+		Templates: s.Templates.Clone(),
+		Alerts:    s.Alerts.Clone(),
+		retries:   s.retries.clone(),
+		commands:  s.commands,
+		revision:  s.revision,
 	}
 }
 
@@ -68,6 +76,8 @@ func (s *State) parts() []part {
 		s.retries,
 		s.Access,
 		s.Locks,
+		s.Templates,
+		s.Alerts,
 	}
 }
 
@@ -86,6 +96,10 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 		return s.Locks.Apply(tx, op.Lock)
 	case *statepb.Command_Access:
 		return s.Access.Apply(tx, op.Access)
+	case *statepb.Command_Template:
+		return s.Templates.Apply(tx, op.Template)
+	case *statepb.Command_Alert:
+		return nil, s.Alerts.Apply(tx, op.Alert)
 	default:
 		return nil, txn.ErrUnknownCommand
 	}

@@ -35,6 +35,8 @@ type Command struct {
 	//	*Command_Lock
 	//	*Command_Access
 	//	*Command_Run
+	//	*Command_Template
+	//	*Command_Alert
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -127,6 +129,24 @@ func (x *Command) GetRun() *RunCommand {
 	return nil
 }
 
+func (x *Command) GetTemplate() *TemplateCommand {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Template); ok {
+			return x.Template
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAlert() *AlertCommand {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Alert); ok {
+			return x.Alert
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -147,6 +167,14 @@ type Command_Run struct {
 	Run *RunCommand `protobuf:"bytes,10,opt,name=run,proto3,oneof"`
 }
 
+type Command_Template struct {
+	Template *TemplateCommand `protobuf:"bytes,11,opt,name=template,proto3,oneof"`
+}
+
+type Command_Alert struct {
+	Alert *AlertCommand `protobuf:"bytes,12,opt,name=alert,proto3,oneof"`
+}
+
 func (*Command_Register) isCommand_Op() {}
 
 func (*Command_Lock) isCommand_Op() {}
@@ -154,6 +182,10 @@ func (*Command_Lock) isCommand_Op() {}
 func (*Command_Access) isCommand_Op() {}
 
 func (*Command_Run) isCommand_Op() {}
+
+func (*Command_Template) isCommand_Op() {}
+
+func (*Command_Alert) isCommand_Op() {}
 
 // Origin identifies a write among its retries, by client and sequence or by idempotency key.
 type Origin struct {
@@ -481,7 +513,7 @@ var File_muster_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_muster_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1dmuster/state/v1/command.proto\x12\x0fmuster.state.v1\x1a\x1cmuster/state/v1/access.proto\x1a\x1amuster/state/v1/lock.proto\x1a\x19muster/state/v1/run.proto\x1a\x15muster/v1/error.proto\"\xb4\x02\n" +
+	"\x1dmuster/state/v1/command.proto\x12\x0fmuster.state.v1\x1a\x1cmuster/state/v1/access.proto\x1a\x1bmuster/state/v1/alert.proto\x1a\x1amuster/state/v1/lock.proto\x1a\x19muster/state/v1/run.proto\x1a\x1emuster/state/v1/template.proto\x1a\x15muster/v1/error.proto\"\xab\x03\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12/\n" +
 	"\x06origin\x18\x02 \x01(\v2\x17.muster.state.v1.OriginR\x06origin\x12=\n" +
@@ -489,7 +521,9 @@ const file_muster_state_v1_command_proto_rawDesc = "" +
 	"\x04lock\x18\x04 \x01(\v2\x1c.muster.state.v1.LockCommandH\x00R\x04lock\x128\n" +
 	"\x06access\x18\x05 \x01(\v2\x1e.muster.state.v1.AccessCommandH\x00R\x06access\x12/\n" +
 	"\x03run\x18\n" +
-	" \x01(\v2\x1b.muster.state.v1.RunCommandH\x00R\x03runB\x04\n" +
+	" \x01(\v2\x1b.muster.state.v1.RunCommandH\x00R\x03run\x12>\n" +
+	"\btemplate\x18\v \x01(\v2 .muster.state.v1.TemplateCommandH\x00R\btemplate\x125\n" +
+	"\x05alert\x18\f \x01(\v2\x1d.muster.state.v1.AlertCommandH\x00R\x05alertB\x04\n" +
 	"\x02op\"\x94\x01\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x06client\x18\x01 \x01(\x04R\x06client\x12\x1a\n" +
@@ -530,30 +564,34 @@ func file_muster_state_v1_command_proto_rawDescGZIP() []byte {
 
 var file_muster_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_muster_state_v1_command_proto_goTypes = []any{
-	(*Command)(nil),        // 0: muster.state.v1.Command
-	(*Origin)(nil),         // 1: muster.state.v1.Origin
-	(*RegisterClient)(nil), // 2: muster.state.v1.RegisterClient
-	(*Client)(nil),         // 3: muster.state.v1.Client
-	(*KeptResult)(nil),     // 4: muster.state.v1.KeptResult
-	(*Counters)(nil),       // 5: muster.state.v1.Counters
-	(*LockCommand)(nil),    // 6: muster.state.v1.LockCommand
-	(*AccessCommand)(nil),  // 7: muster.state.v1.AccessCommand
-	(*RunCommand)(nil),     // 8: muster.state.v1.RunCommand
-	(*api.Error)(nil),      // 9: muster.v1.Error
+	(*Command)(nil),         // 0: muster.state.v1.Command
+	(*Origin)(nil),          // 1: muster.state.v1.Origin
+	(*RegisterClient)(nil),  // 2: muster.state.v1.RegisterClient
+	(*Client)(nil),          // 3: muster.state.v1.Client
+	(*KeptResult)(nil),      // 4: muster.state.v1.KeptResult
+	(*Counters)(nil),        // 5: muster.state.v1.Counters
+	(*LockCommand)(nil),     // 6: muster.state.v1.LockCommand
+	(*AccessCommand)(nil),   // 7: muster.state.v1.AccessCommand
+	(*RunCommand)(nil),      // 8: muster.state.v1.RunCommand
+	(*TemplateCommand)(nil), // 9: muster.state.v1.TemplateCommand
+	(*AlertCommand)(nil),    // 10: muster.state.v1.AlertCommand
+	(*api.Error)(nil),       // 11: muster.v1.Error
 }
 var file_muster_state_v1_command_proto_depIdxs = []int32{
-	1, // 0: muster.state.v1.Command.origin:type_name -> muster.state.v1.Origin
-	2, // 1: muster.state.v1.Command.register:type_name -> muster.state.v1.RegisterClient
-	6, // 2: muster.state.v1.Command.lock:type_name -> muster.state.v1.LockCommand
-	7, // 3: muster.state.v1.Command.access:type_name -> muster.state.v1.AccessCommand
-	8, // 4: muster.state.v1.Command.run:type_name -> muster.state.v1.RunCommand
-	1, // 5: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
-	9, // 6: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1,  // 0: muster.state.v1.Command.origin:type_name -> muster.state.v1.Origin
+	2,  // 1: muster.state.v1.Command.register:type_name -> muster.state.v1.RegisterClient
+	6,  // 2: muster.state.v1.Command.lock:type_name -> muster.state.v1.LockCommand
+	7,  // 3: muster.state.v1.Command.access:type_name -> muster.state.v1.AccessCommand
+	8,  // 4: muster.state.v1.Command.run:type_name -> muster.state.v1.RunCommand
+	9,  // 5: muster.state.v1.Command.template:type_name -> muster.state.v1.TemplateCommand
+	10, // 6: muster.state.v1.Command.alert:type_name -> muster.state.v1.AlertCommand
+	1,  // 7: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
+	11, // 8: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_muster_state_v1_command_proto_init() }
@@ -562,13 +600,17 @@ func file_muster_state_v1_command_proto_init() {
 		return
 	}
 	file_muster_state_v1_access_proto_init()
+	file_muster_state_v1_alert_proto_init()
 	file_muster_state_v1_lock_proto_init()
 	file_muster_state_v1_run_proto_init()
+	file_muster_state_v1_template_proto_init()
 	file_muster_state_v1_command_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_Register)(nil),
 		(*Command_Lock)(nil),
 		(*Command_Access)(nil),
 		(*Command_Run)(nil),
+		(*Command_Template)(nil),
+		(*Command_Alert)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -33,3 +33,15 @@ const (
 	// WorkflowDuration bounds every timeout, pause and silence.
 	WorkflowDuration = 30 * 24 * time.Hour
 )
+
+// Bounds on stored workflows, whose text every server keeps in memory.
+const (
+	// Templates is how many names may be stored.
+	Templates = 1000
+	// TemplateVersions is how many versions of each are kept; the oldest go first.
+	TemplateVersions = 50
+	// TemplateTotalBytes bounds all versions together, without their files.
+	TemplateTotalBytes = 64 << 20
+	// RecordedRuns is how many runs one `workflow record` may join.
+	RecordedRuns = 200
+)

@@ -186,7 +186,7 @@ func (c *compiler) script(at place, n *yamldoc.Node, step *api.Step) {
 	for _, variable := range at.doc.oversized {
 		c.tooLongForEnvironment(n.Pos, variable)
 	}
-	file, _ := c.file(at, src, 16<<20)
+	file, _ := c.file(at, src, limits.ScriptBytes)
 	step.Action = &api.Step_Script{Script: &api.ScriptAction{File: file, Args: c.argv(at, n.Get("args"), "args")}}
 }
 
@@ -195,7 +195,7 @@ func (c *compiler) push(at place, n *yamldoc.Node, step *api.Step) {
 		return
 	}
 	src := c.require(n, "push", "src")
-	file, found := c.file(at, src, 16<<30)
+	file, found := c.file(at, src, limits.FileBytes)
 	push := &api.PushAction{
 		File:  file,
 		Dest:  c.visible(at, c.require(n, "push", "dest"), "dest"),
