@@ -67,14 +67,14 @@ func newGate(world World, voters *statepb.Voters, spec *statepb.RunSpec, candida
 			join(byValue[value], host.Name, !host.Up || world.holderOf(host.Name) != "")
 		}
 		for _, group := range g.groups[first:] {
-			group.limit = max(1, Share(rule.Limit, group.size))
+			group.limit = max(1, share(rule.Limit, group.size))
 		}
 	}
 	return g
 }
 
-// Share returns a number of hosts out of total; a percentage rounds down.
-func Share(count *api.HostCount, total int) int {
+// share returns a number of hosts out of total; a percentage rounds down.
+func share(count *api.HostCount, total int) int {
 	return int(count.GetCount()) + int(count.GetPercent())*total/100
 }
 

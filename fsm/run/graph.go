@@ -1,12 +1,9 @@
 package run
 
 import (
-	"slices"
-
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/statepb"
 	"github.com/muster-fleet/muster/internal/hostset"
-	"github.com/muster-fleet/muster/internal/limits"
 )
 
 // graph is what follows from a run's spec alone. All versions of the run share it.
@@ -90,14 +87,3 @@ func Disconnects(step *api.Step) bool {
 	return step.GetReboot() != nil || step.GetRestartAgent() != nil
 }
 
-// CheckPlan refuses a plan with a step that no order could carry.
-func CheckPlan(plan *api.Plan) error {
-	g := &graph{plan: plan}
-	for _, step := range slices.Concat(plan.Steps.GetSteps(), plan.Finally.GetSteps()) {
-		if size := g.wordBytes(step); size > limits.OpenWordBytes {
-			return api.Errorf(api.Error_too_large, "step %s takes %d bytes with its parameters, and the limit is %d; push the bulk as a file",
-				step.Id, size, limits.OpenWordBytes)
-		}
-	}
-	return nil
-}
