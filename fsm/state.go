@@ -12,6 +12,7 @@ import (
 	"github.com/muster-fleet/muster/api/statepb"
 	"github.com/muster-fleet/muster/fsm/access"
 	"github.com/muster-fleet/muster/fsm/alert"
+	"github.com/muster-fleet/muster/fsm/host"
 	"github.com/muster-fleet/muster/fsm/lock"
 	"github.com/muster-fleet/muster/fsm/template"
 	"github.com/muster-fleet/muster/internal/table"
@@ -24,6 +25,7 @@ const format = 1
 // State is everything that the log has decided.
 type State struct {
 	Access    *access.State
+	Hosts     *host.State
 	Locks     *lock.State
 	Templates *template.State
 	Alerts    *alert.State
@@ -37,6 +39,7 @@ type State struct {
 func New() *State {
 	return &State{
 		Access:    access.New(),
+		Hosts:     host.New(),
 		Locks:     lock.New(),
 		Templates: template.New(),
 		Alerts:    alert.New(),
@@ -48,6 +51,7 @@ func New() *State {
 func (s *State) Clone() *State {
 	return &State{
 		Access:    s.Access.Clone(),
+		Hosts:     s.Hosts.Clone(),
 		Locks:     s.Locks.Clone(),
 		Templates: s.Templates.Clone(),
 		Alerts:    s.Alerts.Clone(),
@@ -75,6 +79,7 @@ func (s *State) parts() []part {
 	return []part{
 		s.retries,
 		s.Access,
+		s.Hosts,
 		s.Locks,
 		s.Templates,
 		s.Alerts,
@@ -95,7 +100,9 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 	case *statepb.Command_Lock:
 		return s.Locks.Apply(tx, op.Lock)
 	case *statepb.Command_Access:
-		return s.Access.Apply(tx, op.Access)
+		return s.applyAccess(tx, op.Access)
+	case *statepb.Command_Host:
+		return s.applyHost(tx, op.Host)
 	case *statepb.Command_Template:
 		return s.Templates.Apply(tx, op.Template)
 	case *statepb.Command_Alert:
@@ -107,6 +114,7 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 
 // settle follows every command and timer, and carries effects from one part to another.
 func (s *State) settle(_ *txn.Tx) {
+	s.Hosts.TakeChanges()
 	s.Locks.TakeChanges()
 }
 

@@ -34,6 +34,7 @@ type Command struct {
 	//	*Command_Register
 	//	*Command_Lock
 	//	*Command_Access
+	//	*Command_Host
 	//	*Command_Run
 	//	*Command_Template
 	//	*Command_Alert
@@ -120,6 +121,15 @@ func (x *Command) GetAccess() *AccessCommand {
 	return nil
 }
 
+func (x *Command) GetHost() *HostCommand {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Host); ok {
+			return x.Host
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetRun() *RunCommand {
 	if x != nil {
 		if x, ok := x.Op.(*Command_Run); ok {
@@ -163,6 +173,10 @@ type Command_Access struct {
 	Access *AccessCommand `protobuf:"bytes,5,opt,name=access,proto3,oneof"`
 }
 
+type Command_Host struct {
+	Host *HostCommand `protobuf:"bytes,6,opt,name=host,proto3,oneof"`
+}
+
 type Command_Run struct {
 	Run *RunCommand `protobuf:"bytes,10,opt,name=run,proto3,oneof"`
 }
@@ -180,6 +194,8 @@ func (*Command_Register) isCommand_Op() {}
 func (*Command_Lock) isCommand_Op() {}
 
 func (*Command_Access) isCommand_Op() {}
+
+func (*Command_Host) isCommand_Op() {}
 
 func (*Command_Run) isCommand_Op() {}
 
@@ -513,13 +529,14 @@ var File_muster_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_muster_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1dmuster/state/v1/command.proto\x12\x0fmuster.state.v1\x1a\x1cmuster/state/v1/access.proto\x1a\x1bmuster/state/v1/alert.proto\x1a\x1amuster/state/v1/lock.proto\x1a\x19muster/state/v1/run.proto\x1a\x1emuster/state/v1/template.proto\x1a\x15muster/v1/error.proto\"\xab\x03\n" +
+	"\x1dmuster/state/v1/command.proto\x12\x0fmuster.state.v1\x1a\x1cmuster/state/v1/access.proto\x1a\x1bmuster/state/v1/alert.proto\x1a\x1amuster/state/v1/host.proto\x1a\x1amuster/state/v1/lock.proto\x1a\x19muster/state/v1/run.proto\x1a\x1emuster/state/v1/template.proto\x1a\x15muster/v1/error.proto\"\xdf\x03\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12/\n" +
 	"\x06origin\x18\x02 \x01(\v2\x17.muster.state.v1.OriginR\x06origin\x12=\n" +
 	"\bregister\x18\x03 \x01(\v2\x1f.muster.state.v1.RegisterClientH\x00R\bregister\x122\n" +
 	"\x04lock\x18\x04 \x01(\v2\x1c.muster.state.v1.LockCommandH\x00R\x04lock\x128\n" +
-	"\x06access\x18\x05 \x01(\v2\x1e.muster.state.v1.AccessCommandH\x00R\x06access\x12/\n" +
+	"\x06access\x18\x05 \x01(\v2\x1e.muster.state.v1.AccessCommandH\x00R\x06access\x122\n" +
+	"\x04host\x18\x06 \x01(\v2\x1c.muster.state.v1.HostCommandH\x00R\x04host\x12/\n" +
 	"\x03run\x18\n" +
 	" \x01(\v2\x1b.muster.state.v1.RunCommandH\x00R\x03run\x12>\n" +
 	"\btemplate\x18\v \x01(\v2 .muster.state.v1.TemplateCommandH\x00R\btemplate\x125\n" +
@@ -572,26 +589,28 @@ var file_muster_state_v1_command_proto_goTypes = []any{
 	(*Counters)(nil),        // 5: muster.state.v1.Counters
 	(*LockCommand)(nil),     // 6: muster.state.v1.LockCommand
 	(*AccessCommand)(nil),   // 7: muster.state.v1.AccessCommand
-	(*RunCommand)(nil),      // 8: muster.state.v1.RunCommand
-	(*TemplateCommand)(nil), // 9: muster.state.v1.TemplateCommand
-	(*AlertCommand)(nil),    // 10: muster.state.v1.AlertCommand
-	(*api.Error)(nil),       // 11: muster.v1.Error
+	(*HostCommand)(nil),     // 8: muster.state.v1.HostCommand
+	(*RunCommand)(nil),      // 9: muster.state.v1.RunCommand
+	(*TemplateCommand)(nil), // 10: muster.state.v1.TemplateCommand
+	(*AlertCommand)(nil),    // 11: muster.state.v1.AlertCommand
+	(*api.Error)(nil),       // 12: muster.v1.Error
 }
 var file_muster_state_v1_command_proto_depIdxs = []int32{
 	1,  // 0: muster.state.v1.Command.origin:type_name -> muster.state.v1.Origin
 	2,  // 1: muster.state.v1.Command.register:type_name -> muster.state.v1.RegisterClient
 	6,  // 2: muster.state.v1.Command.lock:type_name -> muster.state.v1.LockCommand
 	7,  // 3: muster.state.v1.Command.access:type_name -> muster.state.v1.AccessCommand
-	8,  // 4: muster.state.v1.Command.run:type_name -> muster.state.v1.RunCommand
-	9,  // 5: muster.state.v1.Command.template:type_name -> muster.state.v1.TemplateCommand
-	10, // 6: muster.state.v1.Command.alert:type_name -> muster.state.v1.AlertCommand
-	1,  // 7: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
-	11, // 8: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	8,  // 4: muster.state.v1.Command.host:type_name -> muster.state.v1.HostCommand
+	9,  // 5: muster.state.v1.Command.run:type_name -> muster.state.v1.RunCommand
+	10, // 6: muster.state.v1.Command.template:type_name -> muster.state.v1.TemplateCommand
+	11, // 7: muster.state.v1.Command.alert:type_name -> muster.state.v1.AlertCommand
+	1,  // 8: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
+	12, // 9: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_muster_state_v1_command_proto_init() }
@@ -601,6 +620,7 @@ func file_muster_state_v1_command_proto_init() {
 	}
 	file_muster_state_v1_access_proto_init()
 	file_muster_state_v1_alert_proto_init()
+	file_muster_state_v1_host_proto_init()
 	file_muster_state_v1_lock_proto_init()
 	file_muster_state_v1_run_proto_init()
 	file_muster_state_v1_template_proto_init()
@@ -608,6 +628,7 @@ func file_muster_state_v1_command_proto_init() {
 		(*Command_Register)(nil),
 		(*Command_Lock)(nil),
 		(*Command_Access)(nil),
+		(*Command_Host)(nil),
 		(*Command_Run)(nil),
 		(*Command_Template)(nil),
 		(*Command_Alert)(nil),

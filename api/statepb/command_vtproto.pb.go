@@ -68,6 +68,15 @@ func (m *Command_Access) CloneVT() isCommand_Op {
 	return r
 }
 
+func (m *Command_Host) CloneVT() isCommand_Op {
+	if m == nil {
+		return (*Command_Host)(nil)
+	}
+	r := new(Command_Host)
+	r.Host = m.Host.CloneVT()
+	return r
+}
+
 func (m *Command_Run) CloneVT() isCommand_Op {
 	if m == nil {
 		return (*Command_Run)(nil)
@@ -305,6 +314,31 @@ func (this *Command_Access) EqualVT(thatIface isCommand_Op) bool {
 		}
 		if q == nil {
 			q = &AccessCommand{}
+		}
+		if !p.EqualVT(q) {
+			return false
+		}
+	}
+	return true
+}
+
+func (this *Command_Host) EqualVT(thatIface isCommand_Op) bool {
+	that, ok := thatIface.(*Command_Host)
+	if !ok {
+		return false
+	}
+	if this == that {
+		return true
+	}
+	if this == nil && that != nil || this != nil && that == nil {
+		return false
+	}
+	if p, q := this.Host, that.Host; p != q {
+		if p == nil {
+			p = &HostCommand{}
+		}
+		if q == nil {
+			q = &HostCommand{}
 		}
 		if !p.EqualVT(q) {
 			return false
@@ -648,6 +682,29 @@ func (m *Command_Access) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i = protohelpers.EncodeVarint(dAtA, i, 0)
 		i--
 		dAtA[i] = 0x2a
+	}
+	return len(dAtA) - i, nil
+}
+func (m *Command_Host) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Command_Host) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	i := len(dAtA)
+	if m.Host != nil {
+		size, err := m.Host.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x32
+	} else {
+		i = protohelpers.EncodeVarint(dAtA, i, 0)
+		i--
+		dAtA[i] = 0x32
 	}
 	return len(dAtA) - i, nil
 }
@@ -1063,6 +1120,20 @@ func (m *Command_Access) SizeVT() (n int) {
 	}
 	return n
 }
+func (m *Command_Host) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	if m.Host != nil {
+		l = m.Host.SizeVT()
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	} else {
+		n += 3
+	}
+	return n
+}
 func (m *Command_Run) SizeVT() (n int) {
 	if m == nil {
 		return 0
@@ -1436,6 +1507,47 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 				m.Op = &Command_Access{Access: v}
+			}
+			iNdEx = postIndex
+		case 6:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Host", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if oneof, ok := m.Op.(*Command_Host); ok {
+				if err := oneof.Host.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+					return err
+				}
+			} else {
+				v := &HostCommand{}
+				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+					return err
+				}
+				m.Op = &Command_Host{Host: v}
 			}
 			iNdEx = postIndex
 		case 10:

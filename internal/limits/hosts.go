@@ -47,6 +47,11 @@ const (
 	// DisconnectedLimit is how long a host may by default stay Disconnected
 	// without having said goodbye.
 	DisconnectedLimit = 30 * time.Second
+	// GoodbyeWait is how long a stopping agent waits for its goodbye to be heard.
+	GoodbyeWait = 2 * time.Second
+	// GoodbyeMemory is how long a server remembers how a stream ended, to tell
+	// a new controller.
+	GoodbyeMemory = time.Minute
 	// HostProbes bounds the gossip probes that the controller has in flight.
 	HostProbes = 512
 )
@@ -60,7 +65,7 @@ const (
 	// ReportBytes bounds one report from an agent.
 	ReportBytes = 1 << 20
 	// LinkFrameBytes is the size at which a batch is sent. With one more
-	// order on top, a frame stays below gRPC's limit of 4 MiB.
+	// order on top, a frame stays well below RequestBytes.
 	LinkFrameBytes = 1 << 20
 	// AgentQueueBytes bounds what waits to be sent to or from one agent.
 	AgentQueueBytes = 8 << 20

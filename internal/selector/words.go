@@ -3,6 +3,7 @@ package selector
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -83,6 +84,16 @@ func ParseLabels(words []string) (map[string]string, error) {
 		}
 	}
 	return labels, CheckLabels(labels)
+}
+
+// FormatLabels returns labels as key=value, sorted.
+func FormatLabels(labels map[string]string) []string {
+	var pairs []string
+	for key, value := range labels {
+		pairs = append(pairs, key+"="+value)
+	}
+	slices.Sort(pairs)
+	return pairs
 }
 
 func isWord(word, punctuation string) bool {
