@@ -11,11 +11,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/muster-fleet/muster/raftstore/internal/disk"
 )
 
 // testTimeout bounds every wait. It is reached only when a test fails.
@@ -111,6 +114,7 @@ type server struct {
 	*Store[int]
 	id, dir, address string
 	ledger           *ledger
+	fault            atomic.Pointer[func() error] // precedes each use of the disk
 }
 
 func newCluster(t testing.TB, size int, adjust func(*Config)) *cluster {
@@ -148,6 +152,12 @@ func (c *cluster) open(s *server) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	c.must(err)
 	config := Config{ID: s.id, Address: s.address, Dir: s.dir, Network: network{listener, c, s.id, s.address}}
+	config.faults = &disk.Unreliable{Before: func() error {
+		if fault := s.fault.Load(); fault != nil {
+			return (*fault)()
+		}
+		return nil
+	}}
 	if testing.Verbose() {
 		config.Logger = hclog.New(&hclog.LoggerOptions{Name: s.id, Output: os.Stderr})
 	}
@@ -163,14 +173,28 @@ func (c *cluster) open(s *server) error {
 	c.ports[s.address] = listener.Addr().String()
 	c.mu.Unlock()
 	s.Store, s.ledger = store, machine
-	c.t.Cleanup(func() { c.kill(&server{Store: store}) })
+	c.t.Cleanup(func() { c.kill(s) })
 	return nil
 }
 
-// kill stops a server without a word to the others.
+// kill cuts a server's power: it says nothing to the others, and loses what it has not synced.
 func (c *cluster) kill(s *server) {
 	s.stop(errClosed)
-	_ = s.Close() // a server whose disk was broken on purpose cannot close cleanly
+	s.fault.Store(new(func() error { return errClosed }))
+	_ = s.Close() // fails to drain the journal
+	s.fault.Store(nil)
+}
+
+// stall makes a server's disk hang until resume is called.
+func (s *server) stall(t testing.TB) (resume func()) {
+	resumed := make(chan struct{})
+	s.fault.Store(new(func() error {
+		<-resumed
+		return nil
+	}))
+	resume = sync.OnceFunc(func() { close(resumed) })
+	t.Cleanup(resume)
+	return resume
 }
 
 func (c *cluster) running() []*server {

@@ -39,6 +39,8 @@ type Config struct {
 	// SnapshotEntries is the most entries between snapshots. The log is kept
 	// back to the snapshot before the latest. Zero means the default.
 	SnapshotEntries uint64
+
+	faults disk.Faults
 }
 
 // Network connects servers. It must admit only servers of this cluster. The
@@ -123,6 +125,9 @@ func (c Config) withDefaults() Config {
 	}
 	if c.SnapshotEntries == 0 {
 		c.SnapshotEntries = defaultSnapshotEntries
+	}
+	if c.faults == nil {
+		c.faults = diskFaults()
 	}
 	return c
 }

@@ -45,6 +45,15 @@ func (n *node) voters() []wire.Peer {
 	return voters
 }
 
+// Voters returns the ids of the voters as this server knows them, without asking anyone.
+func (s *Store[R]) Voters() []string {
+	var ids []string
+	for _, voter := range s.voters() {
+		ids = append(ids, voter.ID)
+	}
+	return ids
+}
+
 // Servers lists the members as this server knows them, in the order they
 // joined, and asks each how it is. One that takes two election timeouts to
 // answer is not Reachable.

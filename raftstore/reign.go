@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/muster-fleet/muster/raftstore/internal/disk"
 )
 
 const (
@@ -120,7 +118,7 @@ func (r *reign[R]) nextEntry() (data []byte, wait time.Duration) {
 		size += b.bytes
 	}
 	r.stamped = now
-	data = appendStamp(make([]byte, 0, size), Stamp{Term: r.term, Time: now, Wall: disk.WallClock()})
+	data = appendStamp(make([]byte, 0, size), Stamp{Term: r.term, Time: now, Wall: wallClock()})
 	for _, b := range batches {
 		for _, command := range b.commands {
 			data = appendBytes(data, command)

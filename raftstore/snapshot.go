@@ -80,6 +80,12 @@ func (s *storage) rebase(base snapshotInfo) error {
 	return err
 }
 
+func (s *storage) compact(through uint64) error {
+	s.finishing.Lock()
+	defer s.finishing.Unlock()
+	return s.check(s.log.DropThrough(through))
+}
+
 func (s *storage) List() ([]*raft.SnapshotMeta, error) { return s.snapshots.List() }
 
 func (s *storage) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
@@ -195,7 +201,7 @@ func (r *replica[R]) takeSnapshots() {
 		previous := s.storage.base.Load().index
 		err := s.await(s.ctx, s.raft.Snapshot())
 		if err == nil {
-			err = s.storage.check(s.storage.log.DropThrough(previous))
+			err = s.storage.compact(previous)
 		}
 		if err != nil {
 			pause(s.ctx, snapshotRetry) // Raft or Failed has reported it

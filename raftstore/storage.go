@@ -29,7 +29,7 @@ type storage struct {
 	log       *disk.Log
 	snapshots *raft.FileSnapshotStore
 	base      atomic.Pointer[snapshotInfo] // of the latest snapshot; zero if none
-	finishing sync.Mutex                   // orders a snapshot taken here and one from the leader
+	finishing sync.Mutex                   // keeps a snapshot from the leader apart from a local one and its compaction
 
 	// Used by Raft's main goroutine only.
 	term, voteTerm uint64
@@ -37,7 +37,7 @@ type storage struct {
 }
 
 func openStorage(n *node) (*storage, error) {
-	log, err := disk.Open(n.config.Dir)
+	log, err := disk.Open(n.config.Dir, n.config.faults)
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ type transport struct {
 	consumer chan raft.RPC
 
 	installing atomic.Int32 // snapshots being sent
-	appending  atomic.Int32 // requests with entries being handled
+	appending  atomic.Int32 // AppendEntries requests being handled
 	heard      atomic.Int64 // when a leader's request last arrived, since epoch
 	epoch      time.Time
 	hungUp     signal

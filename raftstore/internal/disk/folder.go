@@ -38,11 +38,11 @@ const (
 type folder struct {
 	dir        *os.File
 	bolt       *raftboltdb.BoltStore
-	faults     faults
+	faults     Faults
 	valueWatch stopwatch
 }
 
-func openFolder(path string, faults faults) (_ *folder, err error) {
+func openFolder(path string, faults Faults) (_ *folder, err error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
@@ -64,6 +64,10 @@ func openFolder(path string, faults faults) (_ *folder, err error) {
 	if err := f.checkFormat(); err != nil {
 		return nil, err
 	}
+	// The journal is made second, so bbolt's file must not be made anew beside one.
+	if f.has(journalName) && !f.has(boltName) {
+		return nil, fmt.Errorf("%w: %s is missing", ErrCorrupt, f.path(boltName))
+	}
 	f.bolt, err = raftboltdb.New(raftboltdb.Options{
 		Path: f.path(boltName),
 		BoltOptions: &bbolt.Options{
@@ -80,6 +84,11 @@ func openFolder(path string, faults faults) (_ *folder, err error) {
 }
 
 func (f *folder) path(name string) string { return filepath.Join(f.dir.Name(), name) }
+
+func (f *folder) has(name string) bool {
+	_, err := os.Stat(f.path(name))
+	return !errors.Is(err, fs.ErrNotExist)
+}
 
 // checkFormat runs before anything else in the folder is opened.
 func (f *folder) checkFormat() error {

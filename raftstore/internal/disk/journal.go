@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 	"os"
 
 	"github.com/hashicorp/raft"
@@ -45,7 +44,7 @@ type journal struct {
 
 func openJournal(f *folder, half int) (*journal, error) {
 	path := f.path(journalName)
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+	if !f.has(journalName) {
 		if mark, _ := f.Value(markKey); mark != nil {
 			return nil, fmt.Errorf("%w: %s is missing", ErrCorrupt, path)
 		}

@@ -20,11 +20,9 @@ const halfBytes = 1 << 20
 
 // Open locks dir, creating it if need be, recovers what the journal holds and
 // checks every entry.
-func Open(dir string) (*Log, error) {
-	return open(dir, halfBytes, injectedFaults())
-}
+func Open(dir string, faults Faults) (*Log, error) { return open(dir, halfBytes, faults) }
 
-func open(dir string, half int, faults faults) (_ *Log, err error) {
+func open(dir string, half int, faults Faults) (*Log, error) {
 	folder, err := openFolder(dir, faults)
 	if err != nil {
 		return nil, err
