@@ -61,6 +61,12 @@ const (
 	Error_force_released Error_Code = 20
 	// The caller does not hold the lock, or no longer does.
 	Error_not_held Error_Code = 21
+	// The store is not at the revision that the write named.
+	Error_wrong_revision Error_Code = 22
+	// An edit waited for a lock, and what was committed meanwhile conflicts with it.
+	Error_edit_conflict Error_Code = 23
+	// The store has a commit that must first be confirmed or rolled back.
+	Error_unconfirmed Error_Code = 24
 )
 
 // Enum value maps for Error_Code.
@@ -88,6 +94,9 @@ var (
 		19: "hold_timeout",
 		20: "force_released",
 		21: "not_held",
+		22: "wrong_revision",
+		23: "edit_conflict",
+		24: "unconfirmed",
 	}
 	Error_Code_value = map[string]int32{
 		"internal":        0,
@@ -112,6 +121,9 @@ var (
 		"hold_timeout":    19,
 		"force_released":  20,
 		"not_held":        21,
+		"wrong_revision":  22,
+		"edit_conflict":   23,
+		"unconfirmed":     24,
 	}
 )
 
@@ -144,9 +156,11 @@ func (Error_Code) EnumDescriptor() ([]byte, []int) {
 
 // Error rides in the details of every gRPC status, and is the body of every HTTP error.
 type Error struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Code          Error_Code             `protobuf:"varint,1,opt,name=code,proto3,enum=muster.v1.Error_Code" json:"code,omitempty"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Code    Error_Code             `protobuf:"varint,1,opt,name=code,proto3,enum=muster.v1.Error_Code" json:"code,omitempty"`
+	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// The places in a store that an edit failed at.
+	Paths         []string `protobuf:"bytes,3,rep,name=paths,proto3" json:"paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,14 +209,22 @@ func (x *Error) GetMessage() string {
 	return ""
 }
 
+func (x *Error) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
 var File_muster_v1_error_proto protoreflect.FileDescriptor
 
 const file_muster_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15muster/v1/error.proto\x12\tmuster.v1\"\xaa\x03\n" +
+	"\x15muster/v1/error.proto\x12\tmuster.v1\"\xf8\x03\n" +
 	"\x05Error\x12)\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x15.muster.v1.Error.CodeR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xdb\x02\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x14\n" +
+	"\x05paths\x18\x03 \x03(\tR\x05paths\"\x93\x03\n" +
 	"\x04Code\x12\f\n" +
 	"\binternal\x10\x00\x12\v\n" +
 	"\ainvalid\x10\x01\x12\r\n" +
@@ -228,7 +250,10 @@ const file_muster_v1_error_proto_rawDesc = "" +
 	"\tpreempted\x10\x12\x12\x10\n" +
 	"\fhold_timeout\x10\x13\x12\x12\n" +
 	"\x0eforce_released\x10\x14\x12\f\n" +
-	"\bnot_held\x10\x15B$Z\"github.com/muster-fleet/muster/apib\x06proto3"
+	"\bnot_held\x10\x15\x12\x12\n" +
+	"\x0ewrong_revision\x10\x16\x12\x11\n" +
+	"\redit_conflict\x10\x17\x12\x0f\n" +
+	"\vunconfirmed\x10\x18B$Z\"github.com/muster-fleet/muster/apib\x06proto3"
 
 var (
 	file_muster_v1_error_proto_rawDescOnce sync.Once

@@ -12,6 +12,7 @@ import (
 	"github.com/muster-fleet/muster/api/statepb"
 	"github.com/muster-fleet/muster/fsm/access"
 	"github.com/muster-fleet/muster/fsm/alert"
+	"github.com/muster-fleet/muster/fsm/config"
 	"github.com/muster-fleet/muster/fsm/host"
 	"github.com/muster-fleet/muster/fsm/lock"
 	"github.com/muster-fleet/muster/fsm/template"
@@ -27,6 +28,7 @@ type State struct {
 	Access    *access.State
 	Hosts     *host.State
 	Locks     *lock.State
+	Configs   *config.State
 	Templates *template.State
 	Alerts    *alert.State
 
@@ -37,10 +39,12 @@ type State struct {
 
 // New returns the state before the first command.
 func New() *State {
+	locks := lock.New()
 	return &State{
 		Access:    access.New(),
 		Hosts:     host.New(),
-		Locks:     lock.New(),
+		Locks:     locks,
+		Configs:   config.New(locks),
 		Templates: template.New(),
 		Alerts:    alert.New(),
 		retries:   newRetries(),
@@ -49,10 +53,12 @@ func New() *State {
 
 // Clone returns an independent state in constant time. It must not run beside Apply.
 func (s *State) Clone() *State {
+	locks := s.Locks.Clone()
 	return &State{
 		Access:    s.Access.Clone(),
 		Hosts:     s.Hosts.Clone(),
-		Locks:     s.Locks.Clone(),
+		Locks:     locks,
+		Configs:   s.Configs.Clone(locks),
 		Templates: s.Templates.Clone(),
 		Alerts:    s.Alerts.Clone(),
 		retries:   s.retries.clone(),
@@ -81,6 +87,7 @@ func (s *State) parts() []part {
 		s.Access,
 		s.Hosts,
 		s.Locks,
+		s.Configs,
 		s.Templates,
 		s.Alerts,
 	}
@@ -90,6 +97,7 @@ func (s *State) parts() []part {
 func (s *State) timers() []timed {
 	return []timed{
 		s.Locks,
+		s.Configs,
 	}
 }
 
@@ -107,15 +115,17 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 		return s.Templates.Apply(tx, op.Template)
 	case *statepb.Command_Alert:
 		return nil, s.Alerts.Apply(tx, op.Alert)
+	case *statepb.Command_Config:
+		return s.Configs.Apply(tx, op.Config, s.settleStores)
 	default:
 		return nil, txn.ErrUnknownCommand
 	}
 }
 
 // settle follows every command and timer, and carries effects from one part to another.
-func (s *State) settle(_ *txn.Tx) {
+func (s *State) settle(tx *txn.Tx) {
 	s.Hosts.TakeChanges()
-	s.Locks.TakeChanges()
+	s.settleStores(tx)
 }
 
 // Result is the outcome of a command. One restored from a snapshot has an Encoded value.
