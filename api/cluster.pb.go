@@ -274,7 +274,9 @@ func (x *Server) GetLag() uint64 {
 type TransferRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new leader's name. Empty picks the most up-to-date voter.
-	To            string `protobuf:"bytes,1,opt,name=to,proto3" json:"to,omitempty"`
+	To string `protobuf:"bytes,1,opt,name=to,proto3" json:"to,omitempty"`
+	// If set, nothing is done once a later term has begun, which makes a retry safe.
+	Term          uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -314,6 +316,13 @@ func (x *TransferRequest) GetTo() string {
 		return x.To
 	}
 	return ""
+}
+
+func (x *TransferRequest) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
 }
 
 type TransferResponse struct {
@@ -480,9 +489,10 @@ const file_muster_v1_cluster_proto_rawDesc = "" +
 	"\ajoining\x10\x00\x12\f\n" +
 	"\bfollower\x10\x01\x12\n" +
 	"\n" +
-	"\x06leader\x10\x02\"!\n" +
+	"\x06leader\x10\x02\"5\n" +
 	"\x0fTransferRequest\x12\x0e\n" +
-	"\x02to\x18\x01 \x01(\tR\x02to\"\x12\n" +
+	"\x02to\x18\x01 \x01(\tR\x02to\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\"\x12\n" +
 	"\x10TransferResponse\"\x12\n" +
 	"\x10GetDigestRequest\"p\n" +
 	"\x06Digest\x12\x16\n" +

@@ -35,6 +35,7 @@ const (
 	Event_workflow Event_Topic = 6
 	Event_config   Event_Topic = 7
 	Event_alert    Event_Topic = 8
+	Event_server   Event_Topic = 9
 )
 
 // Enum value maps for Event_Topic.
@@ -49,6 +50,7 @@ var (
 		6: "workflow",
 		7: "config",
 		8: "alert",
+		9: "server",
 	}
 	Event_Topic_value = map[string]int32{
 		"all":      0,
@@ -60,6 +62,7 @@ var (
 		"workflow": 6,
 		"config":   7,
 		"alert":    8,
+		"server":   9,
 	}
 )
 
@@ -314,7 +317,7 @@ var File_muster_v1_event_proto protoreflect.FileDescriptor
 
 const file_muster_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x15muster/v1/event.proto\x12\tmuster.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14muster/v1/rule.proto\"\xd8\x02\n" +
+	"\x15muster/v1/event.proto\x12\tmuster.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14muster/v1/rule.proto\"\xe4\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12,\n" +
@@ -323,7 +326,7 @@ const file_muster_v1_event_proto_rawDesc = "" +
 	"\x04kind\x18\x05 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06detail\x18\x06 \x01(\tR\x06detail\x12\x14\n" +
 	"\x05actor\x18\a \x01(\tR\x05actor\x12\x14\n" +
-	"\x05token\x18\b \x01(\x04R\x05token\"k\n" +
+	"\x05token\x18\b \x01(\x04R\x05token\"w\n" +
 	"\x05Topic\x12\a\n" +
 	"\x03all\x10\x00\x12\n" +
 	"\n" +
@@ -335,7 +338,9 @@ const file_muster_v1_event_proto_rawDesc = "" +
 	"\bworkflow\x10\x06\x12\n" +
 	"\n" +
 	"\x06config\x10\a\x12\t\n" +
-	"\x05alert\x10\b\"s\n" +
+	"\x05alert\x10\b\x12\n" +
+	"\n" +
+	"\x06server\x10\t\"s\n" +
 	"\fWatchRequest\x12,\n" +
 	"\x05topic\x18\x01 \x01(\x0e2\x16.muster.v1.Event.TopicR\x05topic\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x19\n" +

@@ -42,15 +42,22 @@ func (s *State) RemoveNode(tx *txn.Tx, role api.Rule_Role, name string) {
 	}
 }
 
+// Founded returns the state that a cluster's first command makes.
+func Founded(founding *statepb.Founding) *State {
+	s := New()
+	s.cluster = founding.Cluster
+	s.putNode(founding.Server)
+	s.putToken(founding.Admin)
+	return s
+}
+
 // found may be repeated by a first server that crashed while starting; only the first counts.
 func (s *State) found(tx *txn.Tx, founding *statepb.Founding) {
 	if s.cluster.Id != "" {
 		return
 	}
-	s.cluster = founding.Cluster
-	s.putNode(founding.Server)
-	s.putToken(founding.Admin)
-	emit(tx, founding.Server.Name, "founded", api.Rule_server)
+	*s = *Founded(founding)
+	emitServer(tx, founding.Server, "founded")
 }
 
 func (s *State) createToken(tx *txn.Tx, token *statepb.Token) (*statepb.Token, error) {
@@ -159,10 +166,15 @@ func (s *State) updateServer(tx *txn.Tx, update *statepb.Node) error {
 		return err
 	}
 	s.putNode(server)
-	emit(tx, server.Name, "node_updated", server.Role)
+	emitServer(tx, server, "started")
 	return nil
 }
 
 func emit(tx *txn.Tx, name, kind string, role api.Rule_Role) {
 	tx.Emit(txn.Event{Topic: api.Event_access, Key: name, Kind: kind, Detail: role.String()})
+}
+
+// emitServer tells those who follow the list of servers, and should not hear of every agent.
+func emitServer(tx *txn.Tx, server *statepb.Node, kind string) {
+	tx.Emit(txn.Event{Topic: api.Event_server, Key: server.Name, Kind: kind, Detail: server.Address})
 }

@@ -40,6 +40,8 @@ const (
 	// EventsPerTopic is how far back a watch can resume. Topics are kept apart, so that a busy
 	// lock does not push out the history of hosts.
 	EventsPerTopic = 1 << 15
+	// WatchHeartbeat is how often a watch hears from its server when nothing happens.
+	WatchHeartbeat = time.Second
 )
 
 // Nodes and tokens.

@@ -5,8 +5,6 @@ package wire
 import (
 	"crypto/tls"
 	"fmt"
-	"strings"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -14,11 +12,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/internal/limits"
 )
 
@@ -101,21 +95,4 @@ func NewServer(options ...grpc.ServerOption) *grpc.Server {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	}, options...)...)
-}
-
-var rules sync.Map // by full method name
-
-// RuleOf returns the rule of a method such as /muster.v1.Locks/Acquire; nil if it has none.
-func RuleOf(method string) *api.Rule {
-	if known, ok := rules.Load(method); ok {
-		return known.(*api.Rule)
-	}
-	name := strings.ReplaceAll(strings.TrimPrefix(method, "/"), "/", ".")
-	descriptor, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(name))
-	if err != nil {
-		return nil
-	}
-	rule := proto.GetExtension(descriptor.Options(), api.E_Rule).(*api.Rule)
-	rules.Store(method, rule)
-	return rule
 }

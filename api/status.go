@@ -1,0 +1,15 @@
+package api
+
+// CheckHealthy returns an error with the code unavailable unless the cluster has at least the given
+// number of servers, and all that it has are healthy.
+func (s *Status) CheckHealthy(servers int) error {
+	if len(s.GetServers()) < servers {
+		return Errorf(Error_unavailable, "%d of %d servers have joined", len(s.GetServers()), servers)
+	}
+	for _, server := range s.GetServers() {
+		if !server.Healthy {
+			return Errorf(Error_unavailable, "the server %s is not healthy", server.Name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/api"
+	"github.com/muster-fleet/muster/internal/enroll"
+)
+
+// Node is what a server and an agent both start from.
+type Node struct {
+	// Folder is open and locked, and may not be enrolled yet.
+	Folder     *enroll.Node
+	Invitation enroll.Invitation
+	Log        hclog.Logger
+	// Remember saves the settings in the folder, so that a restart needs only --data-dir.
+	// Call it once they are known to work.
+	Remember func() error
+}
+
+// NodeCommand gives a command the flags of every node, and a RunE that fills all of its flags from
+// their sources, opens the data folder, and calls run.
+func NodeCommand(cmd *cobra.Command, role api.Rule_Role, run func(context.Context, *Node) error) *cobra.Command {
+	var (
+		dir, name, level string
+		logJSON          bool
+		node             Node
+	)
+	flags := cmd.Flags()
+	flags.StringVar(&dir, "data-dir", "", "`folder` that holds this node's identity and data (required)")
+	flags.StringVar(&name, "name", "", "this node's name (default this machine's)")
+	flags.StringSliceVar(&node.Invitation.Servers, "join", nil, "`address` of a server of the cluster to join; may be repeated")
+	flags.StringVar(&node.Invitation.TokenFile, "token-file", "", "`file` that holds the join token")
+	flags.StringVar(&level, "log-level", "info", "one of debug, info, warn and error")
+	flags.BoolVar(&logJSON, "log-json", false, "log as JSON lines")
+	flags.String(configFlag, "", "YAML `file` that gives any of these flags")
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		settings := cmd.LocalNonPersistentFlags()
+		if err := Configure(settings); err != nil {
+			return err
+		}
+		if dir == "" {
+			return Usagef("--data-dir is required: it is where this %s keeps its identity and data", role)
+		}
+		if hclog.LevelFromString(level) == hclog.NoLevel {
+			return Usagef("--log-level is one of debug, info, warn and error, not %q", level)
+		}
+		for i, address := range node.Invitation.Servers {
+			node.Invitation.Servers[i] = enroll.WithPort(address, enroll.ServerPort)
+		}
+		if node.Folder, err = enroll.Open(dir, role, name); err != nil {
+			return err
+		}
+		defer node.Folder.Close()
+		if err := recall(settings, node.Folder.Dir); err != nil {
+			return err
+		}
+		node.Remember = func() error { return remember(settings, node.Folder.Dir) }
+		node.Log = hclog.New(&hclog.LoggerOptions{Name: role.String(), Level: hclog.LevelFromString(level), JSONFormat: logJSON, Output: os.Stderr})
+		if err := run(cmd.Context(), &node); cmd.Context().Err() == nil || !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return nil
+	}
+	return cmd
+}

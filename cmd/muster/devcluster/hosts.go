@@ -1,0 +1,39 @@
+package devcluster
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/muster-fleet/muster/api"
+)
+
+// AddHosts starts the next n agents, each with any extra flags, and waits until they are Up.
+func (c *Cluster) AddHosts(ctx context.Context, n int, flags ...string) ([]*Node, error) {
+	if n == 0 {
+		return nil, nil
+	}
+	join, err := c.JoinFlags(ctx, api.Rule_agent)
+	if err != nil {
+		return nil, err
+	}
+	first := len(c.Hosts)
+	for i := first; i < first+n; i++ {
+		host, _, err := c.newNode(fmt.Sprintf("host-%d", i+1), "agent", "--listen")
+		if err != nil {
+			return nil, err
+		}
+		host.WorkDir = c.Path(host.Name + "-work")
+		if err := os.MkdirAll(host.WorkDir, 0o755); err != nil {
+			return nil, err
+		}
+		own := []string{"--work-dir", host.WorkDir, "--label", "role=web", "--label", "rack=" + []string{"a", "b"}[i%2]}
+		host.Argv = slices.Concat(host.Argv, own, c.options.AgentArgs, flags)
+		c.Hosts = append(c.Hosts, host)
+		if err := host.Start(join...); err != nil {
+			return nil, err
+		}
+	}
+	return c.Hosts[first:], nil
+}
