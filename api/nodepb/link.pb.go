@@ -1101,15 +1101,15 @@ func (*LinkDirective_Move) isLinkDirective_Action() {}
 
 func (*LinkDirective_Dismiss) isLinkDirective_Action() {}
 
-// Envelope is a FromAgent or ToAgent on its way through a relay. The first in each direction holds
-// only a nonce; the keys come from both nonces and the host's secret.
-type Envelope struct {
+// Sealed is the envelope of a FromAgent or ToAgent on its way through a relay. The first in each
+// direction holds only a nonce; the keys come from both nonces and the host's secret.
+type Sealed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Nonce []byte                 `protobuf:"bytes,1,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// Rises with each envelope.
 	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// The message under AES-256-CTR, less an order's payload.
-	Sealed []byte `protobuf:"bytes,3,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	Message []byte `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// HMAC-SHA-256 of the sequence, the SHA-256 of the payload, and the sealed message.
 	Mac []byte `protobuf:"bytes,4,opt,name=mac,proto3" json:"mac,omitempty"`
 	// The payload is left outside, so that a relay receives it once for all its children.
@@ -1118,20 +1118,20 @@ type Envelope struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Envelope) Reset() {
-	*x = Envelope{}
+func (x *Sealed) Reset() {
+	*x = Sealed{}
 	mi := &file_muster_node_v1_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Envelope) String() string {
+func (x *Sealed) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Envelope) ProtoMessage() {}
+func (*Sealed) ProtoMessage() {}
 
-func (x *Envelope) ProtoReflect() protoreflect.Message {
+func (x *Sealed) ProtoReflect() protoreflect.Message {
 	mi := &file_muster_node_v1_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1143,40 +1143,40 @@ func (x *Envelope) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Envelope.ProtoReflect.Descriptor instead.
-func (*Envelope) Descriptor() ([]byte, []int) {
+// Deprecated: Use Sealed.ProtoReflect.Descriptor instead.
+func (*Sealed) Descriptor() ([]byte, []int) {
 	return file_muster_node_v1_link_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *Envelope) GetNonce() []byte {
+func (x *Sealed) GetNonce() []byte {
 	if x != nil {
 		return x.Nonce
 	}
 	return nil
 }
 
-func (x *Envelope) GetSequence() uint64 {
+func (x *Sealed) GetSequence() uint64 {
 	if x != nil {
 		return x.Sequence
 	}
 	return 0
 }
 
-func (x *Envelope) GetSealed() []byte {
+func (x *Sealed) GetMessage() []byte {
 	if x != nil {
-		return x.Sealed
+		return x.Message
 	}
 	return nil
 }
 
-func (x *Envelope) GetMac() []byte {
+func (x *Sealed) GetMac() []byte {
 	if x != nil {
 		return x.Mac
 	}
 	return nil
 }
 
-func (x *Envelope) GetPayload() []byte {
+func (x *Sealed) GetPayload() []byte {
 	if x != nil {
 		return x.Payload
 	}
@@ -1346,7 +1346,7 @@ type Bundle_Parcel struct {
 	Channel uint64 `protobuf:"varint,1,opt,name=channel,proto3" json:"channel,omitempty"`
 	// Opens the channel.
 	Peer     *LinkPeer `protobuf:"bytes,2,opt,name=peer,proto3" json:"peer,omitempty"`
-	Envelope *Envelope `protobuf:"bytes,3,opt,name=envelope,proto3" json:"envelope,omitempty"`
+	Envelope *Sealed   `protobuf:"bytes,3,opt,name=envelope,proto3" json:"envelope,omitempty"`
 	// The envelope's payload is this one of the bundle's, counting from 1.
 	Payload       uint32 `protobuf:"varint,4,opt,name=payload,proto3" json:"payload,omitempty"`
 	Closed        bool   `protobuf:"varint,5,opt,name=closed,proto3" json:"closed,omitempty"`
@@ -1398,7 +1398,7 @@ func (x *Bundle_Parcel) GetPeer() *LinkPeer {
 	return nil
 }
 
-func (x *Bundle_Parcel) GetEnvelope() *Envelope {
+func (x *Bundle_Parcel) GetEnvelope() *Sealed {
 	if x != nil {
 		return x.Envelope
 	}
@@ -1516,27 +1516,27 @@ const file_muster_node_v1_link_proto_rawDesc = "" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05final\x18\x02 \x01(\bR\x05finalB\b\n" +
 	"\x06action\"\x80\x01\n" +
-	"\bEnvelope\x12\x14\n" +
+	"\x06Sealed\x12\x14\n" +
 	"\x05nonce\x18\x01 \x01(\fR\x05nonce\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
-	"\x06sealed\x18\x03 \x01(\fR\x06sealed\x12\x10\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\fR\amessage\x12\x10\n" +
 	"\x03mac\x18\x04 \x01(\fR\x03mac\x12\x18\n" +
-	"\apayload\x18\x05 \x01(\fR\apayload\"\x98\x02\n" +
+	"\apayload\x18\x05 \x01(\fR\apayload\"\x96\x02\n" +
 	"\x06Bundle\x127\n" +
 	"\aparcels\x18\x01 \x03(\v2\x1d.muster.node.v1.Bundle.ParcelR\aparcels\x12\x1a\n" +
-	"\bpayloads\x18\x02 \x03(\fR\bpayloads\x1a\xb8\x01\n" +
+	"\bpayloads\x18\x02 \x03(\fR\bpayloads\x1a\xb6\x01\n" +
 	"\x06Parcel\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\x04R\achannel\x12,\n" +
-	"\x04peer\x18\x02 \x01(\v2\x18.muster.node.v1.LinkPeerR\x04peer\x124\n" +
-	"\benvelope\x18\x03 \x01(\v2\x18.muster.node.v1.EnvelopeR\benvelope\x12\x18\n" +
+	"\x04peer\x18\x02 \x01(\v2\x18.muster.node.v1.LinkPeerR\x04peer\x122\n" +
+	"\benvelope\x18\x03 \x01(\v2\x16.muster.node.v1.SealedR\benvelope\x12\x18\n" +
 	"\apayload\x18\x04 \x01(\rR\apayload\x12\x16\n" +
 	"\x06closed\x18\x05 \x01(\bR\x06closed2\xe1\x01\n" +
 	"\x04Tree\x12H\n" +
 	"\x06Attach\x12\x19.muster.node.v1.FromAgent\x1a\x17.muster.node.v1.ToAgent\"\x06\xe2\x84\x1c\x02\b\x05(\x010\x01\x12C\n" +
 	"\x05Trunk\x12\x16.muster.node.v1.Bundle\x1a\x16.muster.node.v1.Bundle\"\x06\xe2\x84\x1c\x02\b\x05(\x010\x01\x12J\n" +
-	"\x06Branch\x12\x18.muster.node.v1.Upstream\x1a\x1a.muster.node.v1.Downstream\"\x06\xe2\x84\x1c\x02\b\x06(\x010\x012Q\n" +
-	"\x05Relay\x12H\n" +
-	"\x06Tunnel\x12\x18.muster.node.v1.Envelope\x1a\x18.muster.node.v1.Envelope\"\x06\xe2\x84\x1c\x02\b\x05(\x010\x01B+Z)github.com/muster-fleet/muster/api/nodepbb\x06proto3"
+	"\x06Branch\x12\x18.muster.node.v1.Upstream\x1a\x1a.muster.node.v1.Downstream\"\x06\xe2\x84\x1c\x02\b\x06(\x010\x012M\n" +
+	"\x05Relay\x12D\n" +
+	"\x06Tunnel\x12\x16.muster.node.v1.Sealed\x1a\x16.muster.node.v1.Sealed\"\x06\xe2\x84\x1c\x02\b\x05(\x010\x01B+Z)github.com/muster-fleet/muster/api/nodepbb\x06proto3"
 
 var (
 	file_muster_node_v1_link_proto_rawDescOnce sync.Once
@@ -1567,7 +1567,7 @@ var file_muster_node_v1_link_proto_goTypes = []any{
 	(*Upstream)(nil),                // 11: muster.node.v1.Upstream
 	(*Downstream)(nil),              // 12: muster.node.v1.Downstream
 	(*LinkDirective)(nil),           // 13: muster.node.v1.LinkDirective
-	(*Envelope)(nil),                // 14: muster.node.v1.Envelope
+	(*Sealed)(nil),                  // 14: muster.node.v1.Sealed
 	(*Bundle)(nil),                  // 15: muster.node.v1.Bundle
 	(*LinkDirective_Target)(nil),    // 16: muster.node.v1.LinkDirective.Target
 	(*LinkDirective_Dismissal)(nil), // 17: muster.node.v1.LinkDirective.Dismissal
@@ -1594,15 +1594,15 @@ var file_muster_node_v1_link_proto_depIdxs = []int32{
 	17, // 16: muster.node.v1.LinkDirective.dismiss:type_name -> muster.node.v1.LinkDirective.Dismissal
 	18, // 17: muster.node.v1.Bundle.parcels:type_name -> muster.node.v1.Bundle.Parcel
 	9,  // 18: muster.node.v1.Bundle.Parcel.peer:type_name -> muster.node.v1.LinkPeer
-	14, // 19: muster.node.v1.Bundle.Parcel.envelope:type_name -> muster.node.v1.Envelope
+	14, // 19: muster.node.v1.Bundle.Parcel.envelope:type_name -> muster.node.v1.Sealed
 	2,  // 20: muster.node.v1.Tree.Attach:input_type -> muster.node.v1.FromAgent
 	15, // 21: muster.node.v1.Tree.Trunk:input_type -> muster.node.v1.Bundle
 	11, // 22: muster.node.v1.Tree.Branch:input_type -> muster.node.v1.Upstream
-	14, // 23: muster.node.v1.Relay.Tunnel:input_type -> muster.node.v1.Envelope
+	14, // 23: muster.node.v1.Relay.Tunnel:input_type -> muster.node.v1.Sealed
 	4,  // 24: muster.node.v1.Tree.Attach:output_type -> muster.node.v1.ToAgent
 	15, // 25: muster.node.v1.Tree.Trunk:output_type -> muster.node.v1.Bundle
 	12, // 26: muster.node.v1.Tree.Branch:output_type -> muster.node.v1.Downstream
-	14, // 27: muster.node.v1.Relay.Tunnel:output_type -> muster.node.v1.Envelope
+	14, // 27: muster.node.v1.Relay.Tunnel:output_type -> muster.node.v1.Sealed
 	24, // [24:28] is the sub-list for method output_type
 	20, // [20:24] is the sub-list for method input_type
 	20, // [20:20] is the sub-list for extension type_name

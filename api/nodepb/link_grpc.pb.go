@@ -203,7 +203,7 @@ const (
 // Relay is served by an agent that accepts children.
 type RelayClient interface {
 	// Tunnel carries the messages of Attach between a child and the relay's server, sealed.
-	Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Envelope, Envelope], error)
+	Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Sealed, Sealed], error)
 }
 
 type relayClient struct {
@@ -214,18 +214,18 @@ func NewRelayClient(cc grpc.ClientConnInterface) RelayClient {
 	return &relayClient{cc}
 }
 
-func (c *relayClient) Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Envelope, Envelope], error) {
+func (c *relayClient) Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Sealed, Sealed], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Relay_ServiceDesc.Streams[0], Relay_Tunnel_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[Envelope, Envelope]{ClientStream: stream}
+	x := &grpc.GenericClientStream[Sealed, Sealed]{ClientStream: stream}
 	return x, nil
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Relay_TunnelClient = grpc.BidiStreamingClient[Envelope, Envelope]
+type Relay_TunnelClient = grpc.BidiStreamingClient[Sealed, Sealed]
 
 // RelayServer is the server API for Relay service.
 // All implementations should embed UnimplementedRelayServer
@@ -234,7 +234,7 @@ type Relay_TunnelClient = grpc.BidiStreamingClient[Envelope, Envelope]
 // Relay is served by an agent that accepts children.
 type RelayServer interface {
 	// Tunnel carries the messages of Attach between a child and the relay's server, sealed.
-	Tunnel(grpc.BidiStreamingServer[Envelope, Envelope]) error
+	Tunnel(grpc.BidiStreamingServer[Sealed, Sealed]) error
 }
 
 // UnimplementedRelayServer should be embedded to have
@@ -244,7 +244,7 @@ type RelayServer interface {
 // pointer dereference when methods are called.
 type UnimplementedRelayServer struct{}
 
-func (UnimplementedRelayServer) Tunnel(grpc.BidiStreamingServer[Envelope, Envelope]) error {
+func (UnimplementedRelayServer) Tunnel(grpc.BidiStreamingServer[Sealed, Sealed]) error {
 	return status.Error(codes.Unimplemented, "method Tunnel not implemented")
 }
 func (UnimplementedRelayServer) testEmbeddedByValue() {}
@@ -268,11 +268,11 @@ func RegisterRelayServer(s grpc.ServiceRegistrar, srv RelayServer) {
 }
 
 func _Relay_Tunnel_Handler(srv interface{}, stream grpc.ServerStream) error {
-	return srv.(RelayServer).Tunnel(&grpc.GenericServerStream[Envelope, Envelope]{ServerStream: stream})
+	return srv.(RelayServer).Tunnel(&grpc.GenericServerStream[Sealed, Sealed]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Relay_TunnelServer = grpc.BidiStreamingServer[Envelope, Envelope]
+type Relay_TunnelServer = grpc.BidiStreamingServer[Sealed, Sealed]
 
 // Relay_ServiceDesc is the grpc.ServiceDesc for Relay service.
 // It's only intended for direct use with grpc.RegisterService,

@@ -428,21 +428,21 @@ func (m *LinkDirective_Dismiss) CloneVT() isLinkDirective_Action {
 	return r
 }
 
-func (m *Envelope) CloneVT() *Envelope {
+func (m *Sealed) CloneVT() *Sealed {
 	if m == nil {
-		return (*Envelope)(nil)
+		return (*Sealed)(nil)
 	}
-	r := new(Envelope)
+	r := new(Sealed)
 	r.Sequence = m.Sequence
 	if rhs := m.Nonce; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
 		r.Nonce = tmpBytes
 	}
-	if rhs := m.Sealed; rhs != nil {
+	if rhs := m.Message; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
-		r.Sealed = tmpBytes
+		r.Message = tmpBytes
 	}
 	if rhs := m.Mac; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
@@ -461,7 +461,7 @@ func (m *Envelope) CloneVT() *Envelope {
 	return r
 }
 
-func (m *Envelope) CloneMessageVT() proto.Message {
+func (m *Sealed) CloneMessageVT() proto.Message {
 	return m.CloneVT()
 }
 
@@ -1159,7 +1159,7 @@ func (this *LinkDirective_Dismiss) EqualVT(thatIface isLinkDirective_Action) boo
 	return true
 }
 
-func (this *Envelope) EqualVT(that *Envelope) bool {
+func (this *Sealed) EqualVT(that *Sealed) bool {
 	if this == that {
 		return true
 	} else if this == nil || that == nil {
@@ -1171,7 +1171,7 @@ func (this *Envelope) EqualVT(that *Envelope) bool {
 	if this.Sequence != that.Sequence {
 		return false
 	}
-	if string(this.Sealed) != string(that.Sealed) {
+	if string(this.Message) != string(that.Message) {
 		return false
 	}
 	if string(this.Mac) != string(that.Mac) {
@@ -1183,8 +1183,8 @@ func (this *Envelope) EqualVT(that *Envelope) bool {
 	return string(this.unknownFields) == string(that.unknownFields)
 }
 
-func (this *Envelope) EqualMessageVT(thatMsg proto.Message) bool {
-	that, ok := thatMsg.(*Envelope)
+func (this *Sealed) EqualMessageVT(thatMsg proto.Message) bool {
+	that, ok := thatMsg.(*Sealed)
 	if !ok {
 		return false
 	}
@@ -2271,7 +2271,7 @@ func (m *LinkDirective_Dismiss) MarshalToSizedBufferVT(dAtA []byte) (int, error)
 	}
 	return len(dAtA) - i, nil
 }
-func (m *Envelope) MarshalVT() (dAtA []byte, err error) {
+func (m *Sealed) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2284,12 +2284,12 @@ func (m *Envelope) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Envelope) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Sealed) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Envelope) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Sealed) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2315,10 +2315,10 @@ func (m *Envelope) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x22
 	}
-	if len(m.Sealed) > 0 {
-		i -= len(m.Sealed)
-		copy(dAtA[i:], m.Sealed)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Sealed)))
+	if len(m.Message) > 0 {
+		i -= len(m.Message)
+		copy(dAtA[i:], m.Message)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Message)))
 		i--
 		dAtA[i] = 0x1a
 	}
@@ -2890,7 +2890,7 @@ func (m *LinkDirective_Dismiss) SizeVT() (n int) {
 	}
 	return n
 }
-func (m *Envelope) SizeVT() (n int) {
+func (m *Sealed) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2903,7 +2903,7 @@ func (m *Envelope) SizeVT() (n int) {
 	if m.Sequence != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Sequence))
 	}
-	l = len(m.Sealed)
+	l = len(m.Message)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
@@ -5247,7 +5247,7 @@ func (m *LinkDirective) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Envelope) UnmarshalVT(dAtA []byte) error {
+func (m *Sealed) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -5270,10 +5270,10 @@ func (m *Envelope) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Envelope: wiretype end group for non-group")
+			return fmt.Errorf("proto: Sealed: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Envelope: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Sealed: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -5331,7 +5331,7 @@ func (m *Envelope) UnmarshalVT(dAtA []byte) error {
 			}
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Sealed", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Message", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -5358,9 +5358,9 @@ func (m *Envelope) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Sealed = append(m.Sealed[:0], dAtA[iNdEx:postIndex]...)
-			if m.Sealed == nil {
-				m.Sealed = []byte{}
+			m.Message = append(m.Message[:0], dAtA[iNdEx:postIndex]...)
+			if m.Message == nil {
+				m.Message = []byte{}
 			}
 			iNdEx = postIndex
 		case 4:
@@ -5567,7 +5567,7 @@ func (m *Bundle_Parcel) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Envelope == nil {
-				m.Envelope = &Envelope{}
+				m.Envelope = &Sealed{}
 			}
 			if err := m.Envelope.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err

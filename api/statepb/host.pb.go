@@ -225,7 +225,7 @@ type HostObservation struct {
 	// With StartAgentRebalance.
 	MovingTo *HostParent `protobuf:"bytes,6,opt,name=moving_to,json=movingTo,proto3" json:"moving_to,omitempty"`
 	Placed   bool        `protobuf:"varint,7,opt,name=placed,proto3" json:"placed,omitempty"`
-	// With RebalanceFailed, since Rebalancing does not accept ShutdownRequested.
+	// The stream ended with a goodbye. Not every status accepts ShutdownRequested.
 	SaidGoodbye   bool `protobuf:"varint,8,opt,name=said_goodbye,json=saidGoodbye,proto3" json:"said_goodbye,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -319,10 +319,13 @@ func (x *HostObservation) GetSaidGoodbye() bool {
 
 // HostAttachment is one stream from an agent to its parent.
 type HostAttachment struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stream        uint64                 `protobuf:"fixed64,1,opt,name=stream,proto3" json:"stream,omitempty"`
-	Parent        *HostParent            `protobuf:"bytes,2,opt,name=parent,proto3" json:"parent,omitempty"`
-	Facts         *HostFacts             `protobuf:"bytes,3,opt,name=facts,proto3" json:"facts,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Stream uint64                 `protobuf:"fixed64,1,opt,name=stream,proto3" json:"stream,omitempty"`
+	Parent *HostParent            `protobuf:"bytes,2,opt,name=parent,proto3" json:"parent,omitempty"`
+	Facts  *HostFacts             `protobuf:"bytes,3,opt,name=facts,proto3" json:"facts,omitempty"`
+	// From the agent's hello: they order the streams of a host.
+	WallStarted   int64  `protobuf:"varint,4,opt,name=wall_started,json=wallStarted,proto3" json:"wall_started,omitempty"`
+	Attempt       uint64 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +379,20 @@ func (x *HostAttachment) GetFacts() *HostFacts {
 		return x.Facts
 	}
 	return nil
+}
+
+func (x *HostAttachment) GetWallStarted() int64 {
+	if x != nil {
+		return x.WallStarted
+	}
+	return 0
+}
+
+func (x *HostAttachment) GetAttempt() uint64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
 }
 
 type HostParent struct {
@@ -727,11 +744,13 @@ const file_muster_state_v1_host_proto_rawDesc = "" +
 	"attachment\x128\n" +
 	"\tmoving_to\x18\x06 \x01(\v2\x1b.muster.state.v1.HostParentR\bmovingTo\x12\x16\n" +
 	"\x06placed\x18\a \x01(\bR\x06placed\x12!\n" +
-	"\fsaid_goodbye\x18\b \x01(\bR\vsaidGoodbye\"\x8f\x01\n" +
+	"\fsaid_goodbye\x18\b \x01(\bR\vsaidGoodbye\"\xcc\x01\n" +
 	"\x0eHostAttachment\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x06R\x06stream\x123\n" +
 	"\x06parent\x18\x02 \x01(\v2\x1b.muster.state.v1.HostParentR\x06parent\x120\n" +
-	"\x05facts\x18\x03 \x01(\v2\x1a.muster.state.v1.HostFactsR\x05facts\"6\n" +
+	"\x05facts\x18\x03 \x01(\v2\x1a.muster.state.v1.HostFactsR\x05facts\x12!\n" +
+	"\fwall_started\x18\x04 \x01(\x03R\vwallStarted\x12\x18\n" +
+	"\aattempt\x18\x05 \x01(\x04R\aattempt\"6\n" +
 	"\n" +
 	"HostParent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +

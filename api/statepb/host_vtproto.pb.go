@@ -181,6 +181,8 @@ func (m *HostAttachment) CloneVT() *HostAttachment {
 	r.Stream = m.Stream
 	r.Parent = m.Parent.CloneVT()
 	r.Facts = m.Facts.CloneVT()
+	r.WallStarted = m.WallStarted
+	r.Attempt = m.Attempt
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -583,6 +585,12 @@ func (this *HostAttachment) EqualVT(that *HostAttachment) bool {
 		return false
 	}
 	if !this.Facts.EqualVT(that.Facts) {
+		return false
+	}
+	if this.WallStarted != that.WallStarted {
+		return false
+	}
+	if this.Attempt != that.Attempt {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -1166,6 +1174,16 @@ func (m *HostAttachment) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Attempt != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Attempt))
+		i--
+		dAtA[i] = 0x28
+	}
+	if m.WallStarted != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.WallStarted))
+		i--
+		dAtA[i] = 0x20
+	}
 	if m.Facts != nil {
 		size, err := m.Facts.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -1705,6 +1723,12 @@ func (m *HostAttachment) SizeVT() (n int) {
 	if m.Facts != nil {
 		l = m.Facts.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.WallStarted != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.WallStarted))
+	}
+	if m.Attempt != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Attempt))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2676,6 +2700,44 @@ func (m *HostAttachment) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field WallStarted", wireType)
+			}
+			m.WallStarted = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.WallStarted |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Attempt", wireType)
+			}
+			m.Attempt = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Attempt |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

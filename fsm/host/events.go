@@ -32,10 +32,9 @@ func After(host *statepb.Host, seen *statepb.HostObservation) (*statepb.Host, bo
 	case api.HostTransition_StartAgentRebalance:
 		next.MovingTo, next.Placed = seen.MovingTo, seen.Placed
 	case api.HostTransition_RebalanceFailed:
-		next.Placed, next.SaidGoodbye = false, seen.SaidGoodbye
-	case api.HostTransition_ShutdownRequested:
-		next.SaidGoodbye = true
+		next.Placed = false
 	}
+	next.SaidGoodbye = next.SaidGoodbye || seen.SaidGoodbye
 	if to != api.Host_Rebalancing {
 		next.MovingTo = nil
 	}

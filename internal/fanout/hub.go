@@ -99,13 +99,15 @@ func NewHub(directory Directory, heartbeat time.Duration) *Hub {
 	}
 }
 
-// Run watches for silence until ctx ends, and then sends every child away.
-// Let it return before stopping the gRPC server, or the controller may blame
-// the agents for their broken streams.
+// Run watches for silence until ctx ends.
 func (h *Hub) Run(ctx context.Context) {
 	period := h.heartbeat / checksPerBeat
 	every(ctx, period, func() { h.check(period) })
+}
 
+// Close sends every child away. Call it before stopping the gRPC server, or
+// the controller may blame the agents for their broken streams.
+func (h *Hub) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.closed = true

@@ -108,7 +108,7 @@ func (l *Link) Run(ctx context.Context, handler Handler) error {
 		switch {
 		case ctx.Err() != nil:
 			continue
-		case api.HasCode(err, api.Error_denied) && s.welcomed && !parent.Relay:
+		case !parent.Relay && (api.HasCode(err, api.Error_denied) || api.HasCode(err, api.Error_unauthenticated)):
 			return api.AsError(err)
 		case s.move != nil:
 			why, move = &nodepb.LinkHello{Cause: nodepb.LinkHello_moved}, s.move

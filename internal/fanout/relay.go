@@ -36,7 +36,7 @@ type relaySession struct {
 }
 
 type tunnel struct {
-	down  *outbox[*nodepb.Envelope]
+	down  *outbox[*nodepb.Sealed]
 	close context.CancelCauseFunc
 }
 
@@ -92,7 +92,7 @@ func (r *Relay) distribute(s *relaySession, bundle *nodepb.Bundle) {
 func (r *Relay) Tunnel(stream nodepb.Relay_TunnelServer) error {
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
-	t := &tunnel{newOutbox[*nodepb.Envelope](limits.AgentQueueBytes), cancel}
+	t := &tunnel{newOutbox[*nodepb.Sealed](limits.AgentQueueBytes), cancel}
 	s, channel, err := r.admit(t)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func (r *Relay) Tunnel(stream nodepb.Relay_TunnelServer) error {
 	defer context.AfterFunc(s.ctx, func() { cancel(errTrunkCut) })()
 	go func() {
 		peer := r.caller(ctx)
-		cancel(drain(stream.Recv, func(envelope *nodepb.Envelope) error {
+		cancel(drain(stream.Recv, func(envelope *nodepb.Sealed) error {
 			p := &nodepb.Bundle_Parcel{Channel: channel, Peer: peer, Envelope: envelope}
 			peer = nil
 			// A larger one could break the trunk, and with it the other children.
@@ -151,7 +151,7 @@ func openTunnel(ctx context.Context, conn grpc.ClientConnInterface, host string,
 		return nil, err
 	}
 	nonce := newNonce()
-	_ = tunnel.Send(&nodepb.Envelope{Nonce: nonce}) // Recv reports a failure.
+	_ = tunnel.Send(&nodepb.Sealed{Nonce: nonce}) // Recv reports a failure.
 	reply, err := tunnel.Recv()
 	if err != nil {
 		return nil, err

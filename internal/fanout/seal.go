@@ -70,21 +70,21 @@ func newSealer(keys []byte) (*sealer, error) {
 }
 
 // seal encrypts message and vouches for shared, which it leaves out of the envelope.
-func (s *sealer) seal(message wire.Message, shared *payload) (*nodepb.Envelope, error) {
+func (s *sealer) seal(message wire.Message, shared *payload) (*nodepb.Sealed, error) {
 	data, err := message.MarshalVT()
 	if err != nil {
 		return nil, err
 	}
 	s.sequence++
 	s.crypt(data)
-	envelope := &nodepb.Envelope{Sequence: s.sequence, Sealed: data}
+	envelope := &nodepb.Sealed{Sequence: s.sequence, Message: data}
 	envelope.Mac = s.sum(envelope, shared)
 	return envelope, nil
 }
 
 // open checks an envelope, payload included, and decodes it into message.
 // Sequences may have gaps, since full queues drop envelopes.
-func (s *sealer) open(envelope *nodepb.Envelope, message wire.Message) error {
+func (s *sealer) open(envelope *nodepb.Sealed, message wire.Message) error {
 	shared := noPayload
 	if len(envelope.Payload) > 0 {
 		shared = newPayload(envelope.Payload)
@@ -93,8 +93,8 @@ func (s *sealer) open(envelope *nodepb.Envelope, message wire.Message) error {
 		return errTampered
 	}
 	s.sequence = envelope.Sequence
-	s.crypt(envelope.Sealed)
-	return message.UnmarshalVT(envelope.Sealed)
+	s.crypt(envelope.Message)
+	return message.UnmarshalVT(envelope.Message)
 }
 
 func (s *sealer) crypt(data []byte) {
@@ -103,10 +103,10 @@ func (s *sealer) crypt(data []byte) {
 	cipher.NewCTR(s.block, iv[:]).XORKeyStream(data, data)
 }
 
-func (s *sealer) sum(envelope *nodepb.Envelope, shared *payload) []byte {
+func (s *sealer) sum(envelope *nodepb.Sealed, shared *payload) []byte {
 	s.mac.Reset()
 	s.mac.Write(binary.BigEndian.AppendUint64(nil, envelope.Sequence))
 	s.mac.Write(shared.digest[:])
-	s.mac.Write(envelope.Sealed)
+	s.mac.Write(envelope.Message)
 	return s.mac.Sum(nil)
 }

@@ -136,7 +136,7 @@ func (h *Hub) openChannel(t *trunk, p *nodepb.Bundle_Parcel) (err error) {
 		return err
 	}
 	t.channels[ch.number] = ch
-	t.put(&nodepb.Bundle_Parcel{Channel: ch.number, Envelope: &nodepb.Envelope{Nonce: nonce}}, noPayload)
+	t.put(&nodepb.Bundle_Parcel{Channel: ch.number, Envelope: &nodepb.Sealed{Nonce: nonce}}, noPayload)
 	return nil
 }
 
