@@ -78,6 +78,9 @@ func (s *Store) Has(file *api.PlanFile) bool {
 	return time.Since(info.ModTime()) < limits.FileGrace/10 || os.Chtimes(s.path(file), time.Time{}, time.Now()) == nil
 }
 
+// Read opens a file for which Has is true. The content is not verified.
+func (s *Store) Read(file *api.PlanFile) (io.ReadCloser, error) { return os.Open(s.path(file)) }
+
 // Pull stores a file from another node unless it is here. Calls for one file take turns,
 // so it travels once.
 func (s *Store) Pull(ctx context.Context, file *api.PlanFile, fetch Fetcher, source grpc.ClientConnInterface) error {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"slices"
 	"time"
@@ -43,13 +44,23 @@ type Keeper struct {
 
 // Fetch sends a file to an agent, a relay or another server.
 func (k *Keeper) Fetch(request *nodepb.FetchRequest, stream filestore.PartStream) error {
-	return k.Store.Serve(request, stream, func(ctx context.Context, file *api.PlanFile) error {
-		lacking, err := k.Hold(ctx, &api.FileList{Files: []*api.PlanFile{file}})
-		if err == nil && len(lacking.GetFiles()) > 0 {
-			err = api.Errorf(api.Error_not_found, "no server that answers has file %q", file.GetName())
-		}
-		return err
-	})
+	return k.Store.Serve(request, stream, k.obtain)
+}
+
+// Open reads a file on this server, copying it from another first if need be.
+func (k *Keeper) Open(ctx context.Context, file *api.PlanFile) (io.ReadCloser, error) {
+	if err := k.obtain(ctx, file); err != nil {
+		return nil, err
+	}
+	return k.Store.Read(file)
+}
+
+func (k *Keeper) obtain(ctx context.Context, file *api.PlanFile) error {
+	lacking, err := k.Hold(ctx, &api.FileList{Files: []*api.PlanFile{file}})
+	if err == nil && len(lacking.GetFiles()) > 0 {
+		err = api.Errorf(api.Error_not_found, "no server that answers has file %q", file.GetName())
+	}
+	return err
 }
 
 // Check returns the files that this server lacks.
