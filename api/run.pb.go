@@ -853,8 +853,10 @@ type RunPreview struct {
 	// The targets that are not Up.
 	NotUp []string `protobuf:"bytes,4,rep,name=not_up,json=notUp,proto3" json:"not_up,omitempty"`
 	// Why the hosts that are in no wave would have to wait.
-	Blocked       string `protobuf:"bytes,5,opt,name=blocked,proto3" json:"blocked,omitempty"`
-	Plan          *Plan  `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
+	Blocked string `protobuf:"bytes,5,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	Plan    *Plan  `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
+	// The steps whose `on` matches no target.
+	IdleSteps     []string `protobuf:"bytes,7,rep,name=idle_steps,json=idleSteps,proto3" json:"idle_steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -927,6 +929,13 @@ func (x *RunPreview) GetBlocked() string {
 func (x *RunPreview) GetPlan() *Plan {
 	if x != nil {
 		return x.Plan
+	}
+	return nil
+}
+
+func (x *RunPreview) GetIdleSteps() []string {
+	if x != nil {
+		return x.IdleSteps
 	}
 	return nil
 }
@@ -1423,7 +1432,7 @@ const file_muster_v1_run_proto_rawDesc = "" +
 	"\aoptions\x18\x04 \x01(\v2\x15.muster.v1.RunOptionsR\aoptions\"Y\n" +
 	"\x0eRunCommandLine\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x123\n" +
-	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xeb\x01\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x8a\x02\n" +
 	"\n" +
 	"RunPreview\x12\x14\n" +
 	"\x05hosts\x18\x01 \x03(\tR\x05hosts\x120\n" +
@@ -1431,7 +1440,9 @@ const file_muster_v1_run_proto_rawDesc = "" +
 	"\fmax_failures\x18\x03 \x01(\rR\vmaxFailures\x12\x15\n" +
 	"\x06not_up\x18\x04 \x03(\tR\x05notUp\x12\x18\n" +
 	"\ablocked\x18\x05 \x01(\tR\ablocked\x12#\n" +
-	"\x04plan\x18\x06 \x01(\v2\x0f.muster.v1.PlanR\x04plan\x1a\x1c\n" +
+	"\x04plan\x18\x06 \x01(\v2\x0f.muster.v1.PlanR\x04plan\x12\x1d\n" +
+	"\n" +
+	"idle_steps\x18\a \x03(\tR\tidleSteps\x1a\x1c\n" +
 	"\x04Wave\x12\x14\n" +
 	"\x05hosts\x18\x01 \x03(\tR\x05hosts\"\x1c\n" +
 	"\n" +

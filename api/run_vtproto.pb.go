@@ -259,6 +259,11 @@ func (m *RunPreview) CloneVT() *RunPreview {
 		copy(tmpContainer, rhs)
 		r.NotUp = tmpContainer
 	}
+	if rhs := m.IdleSteps; rhs != nil {
+		tmpContainer := make([]string, len(rhs))
+		copy(tmpContainer, rhs)
+		r.IdleSteps = tmpContainer
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -786,6 +791,15 @@ func (this *RunPreview) EqualVT(that *RunPreview) bool {
 	}
 	if !this.Plan.EqualVT(that.Plan) {
 		return false
+	}
+	if len(this.IdleSteps) != len(that.IdleSteps) {
+		return false
+	}
+	for i, vx := range this.IdleSteps {
+		vy := that.IdleSteps[i]
+		if vx != vy {
+			return false
+		}
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
@@ -1641,6 +1655,15 @@ func (m *RunPreview) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.IdleSteps) > 0 {
+		for iNdEx := len(m.IdleSteps) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.IdleSteps[iNdEx])
+			copy(dAtA[i:], m.IdleSteps[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.IdleSteps[iNdEx])))
+			i--
+			dAtA[i] = 0x3a
+		}
+	}
 	if m.Plan != nil {
 		size, err := m.Plan.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -2348,6 +2371,12 @@ func (m *RunPreview) SizeVT() (n int) {
 	if m.Plan != nil {
 		l = m.Plan.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if len(m.IdleSteps) > 0 {
+		for _, s := range m.IdleSteps {
+			l = len(s)
+			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+		}
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4519,6 +4548,38 @@ func (m *RunPreview) UnmarshalVT(dAtA []byte) error {
 			if err := m.Plan.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
+			iNdEx = postIndex
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field IdleSteps", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.IdleSteps = append(m.IdleSteps, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

@@ -15,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/fsm/config"
 	"github.com/muster-fleet/muster/fsm/host"
 	"github.com/muster-fleet/muster/fsm/lock"
+	"github.com/muster-fleet/muster/fsm/run"
 	"github.com/muster-fleet/muster/fsm/template"
 	"github.com/muster-fleet/muster/internal/table"
 	"github.com/muster-fleet/muster/internal/txn"
@@ -31,6 +32,7 @@ type State struct {
 	Configs   *config.State
 	Templates *template.State
 	Alerts    *alert.State
+	Runs      *run.State
 
 	retries  *retries
 	commands uint64
@@ -47,6 +49,7 @@ func New() *State {
 		Configs:   config.New(locks),
 		Templates: template.New(),
 		Alerts:    alert.New(),
+		Runs:      run.New(),
 		retries:   newRetries(),
 	}
 }
@@ -61,6 +64,7 @@ func (s *State) Clone() *State {
 		Configs:   s.Configs.Clone(locks),
 		Templates: s.Templates.Clone(),
 		Alerts:    s.Alerts.Clone(),
+		Runs:      s.Runs.Clone(),
 		retries:   s.retries.clone(),
 		commands:  s.commands,
 		revision:  s.revision,
@@ -90,6 +94,7 @@ func (s *State) parts() []part {
 		s.Configs,
 		s.Templates,
 		s.Alerts,
+		s.Runs,
 	}
 }
 
@@ -98,6 +103,7 @@ func (s *State) timers() []timed {
 	return []timed{
 		s.Locks,
 		s.Configs,
+		runTimers{s},
 	}
 }
 
@@ -117,6 +123,8 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 		return nil, s.Alerts.Apply(tx, op.Alert)
 	case *statepb.Command_Config:
 		return s.Configs.Apply(tx, op.Config, s.settleStores)
+	case *statepb.Command_Run:
+		return s.Runs.Apply(tx, s.World(), op.Run)
 	default:
 		return nil, txn.ErrUnknownCommand
 	}
@@ -126,6 +134,7 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 func (s *State) settle(tx *txn.Tx) {
 	s.Hosts.TakeChanges()
 	s.settleStores(tx)
+	s.Runs.TakeFailures()
 }
 
 // Result is the outcome of a command. One restored from a snapshot has an Encoded value.

@@ -115,8 +115,11 @@ func (s *State) Select(text string) ([]*statepb.Host, error) {
 }
 
 // Matches reports whether a selector picks a host.
-func Matches(s selector.Selector, host *statepb.Host) bool {
-	return s.Matches(selector.Host{Name: host.Name, Status: host.Status.String(), Labels: Labels(host)})
+func Matches(s selector.Selector, host *statepb.Host) bool { return s.Matches(Subject(host)) }
+
+// Subject returns what a selector sees of a host.
+func Subject(host *statepb.Host) selector.Host {
+	return selector.Host{Name: host.Name, Status: host.Status.String(), Labels: Labels(host)}
 }
 
 // Labels returns a host's labels: its agent's, overridden by those that operators set.

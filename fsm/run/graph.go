@@ -86,4 +86,3 @@ func (g *graph) OnAgents(word *statepb.OpenWord) bool {
 func Disconnects(step *api.Step) bool {
 	return step.GetReboot() != nil || step.GetRestartAgent() != nil
 }
-

@@ -32,8 +32,8 @@ type Fleet interface {
 type Host struct {
 	Name, Status string
 	Up           bool
-	// Since is the cluster time at which it got that status.
-	Since time.Duration
+	// LeftUp is the cluster time since which it has not been Up.
+	LeftUp time.Duration
 }
 
 // LockOn returns the claim of the run that holds a host, or nil.
@@ -114,7 +114,7 @@ func (e editor) candidates() (hosts hostset.Set, reconnecting string) {
 		}
 		host, known := e.Fleet.Host(e.Spec.Hosts[index])
 		switch {
-		case !known || !host.Up && e.tx.Now-host.Since >= patience:
+		case !known || !host.Up && e.tx.Now-host.LeftUp >= patience:
 			why := "it was " + cmp.Or(host.Status, "Removed") + " when its wave began"
 			at := slices.IndexFunc(absent, func(outcome *statepb.HostOutcome) bool { return outcome.Error == why })
 			if at < 0 {
@@ -232,6 +232,11 @@ func (e editor) finish() {
 func Preview(world World, voters *statepb.Voters, spec *statepb.RunSpec) *api.RunPreview {
 	r := newRun(spec)
 	preview := &api.RunPreview{Plan: spec.Plan, Hosts: spec.Hosts, MaxFailures: spec.MaxFailures}
+	for _, node := range r.nodes {
+		if node.step.GetJoin() == nil && len(r.narrow(node.step, r.everyone)) == 0 {
+			preview.IdleSteps = append(preview.IdleSteps, node.step.Id)
+		}
+	}
 	var todo hostset.Set
 	for index, name := range spec.Hosts {
 		host, _ := world.Fleet.Host(name)
