@@ -14,7 +14,9 @@ const degree = 16
 // Table is an ordered map. Its values must not be changed once set: clones share them.
 // It may not be changed while it is being ranged over.
 type Table[K, V any] struct {
-	tree *btree.BTreeG[row[K, V]]
+	// The tree holds *row[K, V] behind an interface. A generic tree would be compiled again for
+	// each table in every package that imports the state, which takes minutes.
+	tree *btree.BTree
 }
 
 type row[K, V any] struct {
@@ -24,16 +26,16 @@ type row[K, V any] struct {
 
 // New returns an empty table in the natural order of its keys.
 func New[K cmp.Ordered, V any]() Table[K, V] {
-	return ordered(func(a, b row[K, V]) bool { return a.key < b.key })
+	return Table[K, V]{newTree(func(a, b any) bool { return a.(*row[K, V]).key < b.(*row[K, V]).key })}
 }
 
 // NewFunc returns an empty table in the order that less gives.
 func NewFunc[K, V any](less func(a, b K) bool) Table[K, V] {
-	return ordered(func(a, b row[K, V]) bool { return less(a.key, b.key) })
+	return Table[K, V]{newTree(func(a, b any) bool { return less(a.(*row[K, V]).key, b.(*row[K, V]).key) })}
 }
 
-func ordered[K, V any](less func(a, b row[K, V]) bool) Table[K, V] {
-	return Table[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: degree, NoLocks: true})}
+func newTree(less func(a, b any) bool) *btree.BTree {
+	return btree.NewOptions(less, btree.Options{Degree: degree, NoLocks: true})
 }
 
 // Clone returns an independent table in constant time. It counts as a write to t.
@@ -43,50 +45,54 @@ func (t Table[K, V]) Clone() Table[K, V] { return Table[K, V]{t.tree.Copy()} }
 func (t Table[K, V]) Len() int { return t.tree.Len() }
 
 // Get returns the value of key, and whether there is one.
-func (t Table[K, V]) Get(key K) (V, bool) {
-	found, ok := t.tree.Get(row[K, V]{key: key})
-	return found.value, ok
+func (t Table[K, V]) Get(key K) (value V, ok bool) {
+	found, ok := t.tree.Get(&row[K, V]{key: key}).(*row[K, V])
+	if ok {
+		value = found.value
+	}
+	return value, ok
 }
 
 // Set gives key a value.
-func (t Table[K, V]) Set(key K, value V) { t.tree.Set(row[K, V]{key, value}) }
+func (t Table[K, V]) Set(key K, value V) { t.tree.Set(&row[K, V]{key, value}) }
 
 // Delete removes key, and reports whether it was there.
-func (t Table[K, V]) Delete(key K) bool {
-	_, ok := t.tree.Delete(row[K, V]{key: key})
-	return ok
-}
+func (t Table[K, V]) Delete(key K) bool { return t.tree.Delete(&row[K, V]{key: key}) != nil }
 
 // First returns the lowest row, and whether there is one.
-func (t Table[K, V]) First() (K, V, bool) {
-	found, ok := t.tree.Min()
-	return found.key, found.value, ok
+func (t Table[K, V]) First() (key K, value V, ok bool) {
+	found, ok := t.tree.Min().(*row[K, V])
+	if ok {
+		key, value = found.key, found.value
+	}
+	return key, value, ok
 }
 
 // All ranges over every row in order.
 func (t Table[K, V]) All() iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		t.tree.Scan(func(r row[K, V]) bool { return yield(r.key, r.value) })
-	}
+	return func(yield func(K, V) bool) { t.tree.Ascend(nil, visit(yield)) }
 }
 
 // Values ranges over every value in the order of the keys.
 func (t Table[K, V]) Values() iter.Seq[V] {
 	return func(yield func(V) bool) {
-		t.tree.Scan(func(r row[K, V]) bool { return yield(r.value) })
+		t.tree.Ascend(nil, func(item any) bool { return yield(item.(*row[K, V]).value) })
 	}
 }
 
 // From ranges upwards over the rows at or above key.
 func (t Table[K, V]) From(key K) iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		t.tree.Ascend(row[K, V]{key: key}, func(r row[K, V]) bool { return yield(r.key, r.value) })
-	}
+	return func(yield func(K, V) bool) { t.tree.Ascend(&row[K, V]{key: key}, visit(yield)) }
 }
 
 // DownFrom ranges downwards over the rows at or below key.
 func (t Table[K, V]) DownFrom(key K) iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		t.tree.Descend(row[K, V]{key: key}, func(r row[K, V]) bool { return yield(r.key, r.value) })
+	return func(yield func(K, V) bool) { t.tree.Descend(&row[K, V]{key: key}, visit(yield)) }
+}
+
+func visit[K, V any](yield func(K, V) bool) func(any) bool {
+	return func(item any) bool {
+		r := item.(*row[K, V])
+		return yield(r.key, r.value)
 	}
 }
