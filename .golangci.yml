@@ -1,10 +1,13 @@
 version: "2"
+run:
+  build-tags: [docs]
 linters:
   default: standard
   enable:
     - bodyclose
     - copyloopvar
     - errorlint
+    - forbidigo
     - gocritic
     - intrange
     - misspell
@@ -16,10 +19,19 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^time\.(Now|Since|Until|After|AfterFunc|Sleep|Tick|NewTimer|NewTicker)$
+          msg: the state machine reads no clock; time comes in the log
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [forbidigo]
+        path-except: ^fsm/
+      - linters: [forbidigo]
+        path: _test\.go$
 formatters:
   enable: [gofmt, goimports]

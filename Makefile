@@ -17,10 +17,15 @@ ANNOTATIONS := github.com/grpc-ecosystem/grpc-gateway@v1.16.0
 # need builds each tool that is not on the PATH into bin/tools.
 need = for tool in $(1); do command -v $$(basename $${tool%@*}) >/dev/null || GOBIN=$(TOOLS) go install $$tool || exit; done
 
-.PHONY: build test lint generate
+.PHONY: build demo test lint generate
 
 build:
 	go build -o bin/muster ./cmd/muster
+
+demo: build
+	for version in 1.0 2.0; do go build -ldflags "-X main.version=$$version" -o bin/greeter-$$version ./examples/demo/greeter || exit; done
+	go build -o bin/demo ./examples/demo
+	bin/demo
 
 test:
 	go test ./...
@@ -40,3 +45,8 @@ api/proto/google:
 	go mod download $(ANNOTATIONS)
 	mkdir -p $@/api
 	cp $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/annotations.proto $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/http.proto $@/api
+
+# Runs the commands that the docs show. Needs bash and curl.
+.PHONY: test-docs
+test-docs:
+	go test -count=1 -tags docs -run TestManual ./cmd/muster/e2e

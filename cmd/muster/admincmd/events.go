@@ -35,7 +35,7 @@ func Events() *cobra.Command {
 			args = append(args, "", "")
 			topic, known := api.Event_Topic_value[strings.ToLower(args[0])]
 			if !known && args[0] != "" {
-				return cli.Usagef("unknown topic %q%s", args[0], yamldoc.Hint(args[0], topics))
+				return cli.Usagef("unknown topic %q; %s", args[0], yamldoc.Hint(args[0], topics))
 			}
 			request := &api.WatchRequest{Topic: api.Event_Topic(topic), Key: args[1]}
 			if cmd.Flags().Changed("after") {

@@ -124,7 +124,7 @@ func refuseUnknownCommands(command *cobra.Command) {
 	}
 	command.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) > 0 {
-			return fmt.Errorf("unknown command %q%s", args[0], yamldoc.Hint(args[0], names))
+			return fmt.Errorf("unknown command %q; %s", args[0], yamldoc.Hint(args[0], names))
 		}
 		return nil
 	}

@@ -65,7 +65,7 @@ func configureFrom(flags *pflag.FlagSet, document *yamldoc.Node, names []string)
 		name := strings.ToLower(strings.ReplaceAll(field.Key, "_", "-"))
 		switch {
 		case !slices.Contains(names, name):
-			mistakes.Addf(field.Pos, "unknown key %q%s", field.Key, yamldoc.Hint(name, names))
+			mistakes.Addf(field.Pos, "unknown key %q; %s", field.Key, yamldoc.Hint(name, names))
 		case seen[name]:
 			mistakes.Addf(field.Pos, "%s is given twice", name)
 		case !flags.Changed(name):
