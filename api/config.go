@@ -42,6 +42,17 @@ func (r *LockStoreRequest) CheckCapabilities() error {
 	return nil
 }
 
+// Outcome returns what became of a queued write, given its lock once that has ended.
+func (l *StoreLock) Outcome() (*ConfigCommit, error) {
+	switch {
+	case l.Cause != nil:
+		return nil, l.Cause
+	case l.Commit == nil:
+		return nil, Errorf(Error_cancelled, "the write was withdrawn from the queue, and changed nothing")
+	}
+	return l.Commit, nil
+}
+
 // MarshalJSON returns the value itself.
 func (v *ConfigValue) MarshalJSON() ([]byte, error) { return v.GetJson(), nil }
 

@@ -55,7 +55,8 @@ type ConfigsClient interface {
 	// DropStore deletes a store that is not locked, with its history.
 	DropStore(ctx context.Context, in *StoreRequest, opts ...grpc.CallOption) (*Store, error)
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
-	// WriteConfig locks, edits, commits and unlocks, in one step unless it has to queue.
+	// WriteConfig locks, edits, commits and unlocks, in one step unless it has to queue. Over HTTP it
+	// is POST /v1/stores/{store}/write, which waits for the outcome.
 	WriteConfig(ctx context.Context, in *WriteConfigRequest, opts ...grpc.CallOption) (*ConfigCommit, error)
 	// PreviewConfig returns what WriteConfig would change, whoever holds the lock.
 	PreviewConfig(ctx context.Context, in *WriteConfigRequest, opts ...grpc.CallOption) (*ConfigDiff, error)
@@ -307,7 +308,8 @@ type ConfigsServer interface {
 	// DropStore deletes a store that is not locked, with its history.
 	DropStore(context.Context, *StoreRequest) (*Store, error)
 	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
-	// WriteConfig locks, edits, commits and unlocks, in one step unless it has to queue.
+	// WriteConfig locks, edits, commits and unlocks, in one step unless it has to queue. Over HTTP it
+	// is POST /v1/stores/{store}/write, which waits for the outcome.
 	WriteConfig(context.Context, *WriteConfigRequest) (*ConfigCommit, error)
 	// PreviewConfig returns what WriteConfig would change, whoever holds the lock.
 	PreviewConfig(context.Context, *WriteConfigRequest) (*ConfigDiff, error)

@@ -101,6 +101,7 @@ func (p *peer) wire() error {
 	p.rpc = rpc.New(core, p.node.TLS)
 	api.RegisterAccessServer(p.rpc, service.Access{Core: core})
 	api.RegisterClusterServer(p.rpc, service.Cluster{Core: core})
+	api.RegisterConfigsServer(p.rpc, service.Configs{Core: core})
 	api.RegisterEventsServer(p.rpc, service.Events{Core: core})
 	api.RegisterLocksServer(p.rpc, service.Locks{Core: core})
 	nodepb.RegisterMembershipServer(p.rpc, service.Membership{Core: core})

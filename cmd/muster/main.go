@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster-fleet/muster/cmd/muster/admincmd"
 	"github.com/muster-fleet/muster/cmd/muster/cli"
+	"github.com/muster-fleet/muster/cmd/muster/configcmd"
 	"github.com/muster-fleet/muster/cmd/muster/devcmd"
 	"github.com/muster-fleet/muster/cmd/muster/lockcmd"
 	"github.com/muster-fleet/muster/cmd/muster/servercmd"
@@ -22,6 +23,7 @@ To try it on this machine, start with "muster dev".`,
 	}
 	cli.AddGroup(root, "Work with the fleet",
 		lockcmd.New(),
+		configcmd.New(),
 	)
 	cli.AddGroup(root, "Look after the cluster",
 		admincmd.Status(),

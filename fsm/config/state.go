@@ -155,6 +155,18 @@ func (s *State) Revision(st *Store, number uint64) (*Revision, error) {
 	return nil, api.Errorf(api.Error_compacted, "store %s no longer keeps revision %d; its history lists those that it does", st.Name, number)
 }
 
+// Resume returns the revision that a watch has got to; nil if this state has not got there yet.
+func (s *State) Resume(store string, after uint64) (*Revision, error) {
+	st := s.Store(store)
+	switch {
+	case after <= st.Running.Number:
+		return s.Revision(st, after)
+	case !st.Exists() && after <= s.floor:
+		return nil, api.Errorf(api.Error_not_found, "store %s was dropped", store)
+	}
+	return nil, nil
+}
+
 // Since ranges upwards over a store's revisions, from the given number.
 func (s *State) Since(store string, number uint64) iter.Seq[*Revision] {
 	return within(store, s.history.From(revisionKey{store, number}))

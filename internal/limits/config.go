@@ -30,6 +30,10 @@ const (
 	// ConfigBatchBytes is the size at which a client cuts a large write into several edits of the
 	// candidate. Their binary form may be half as large again, and still fits RequestBytes.
 	ConfigBatchBytes = 4 << 20
+	// ConfigPieceBytes is the size of those edits, small enough not to hold up other writes.
+	ConfigPieceBytes = 256 << 10
+	// ConfigShortestTimer is the least timeout of a lock, and the least time to confirm a commit.
+	ConfigShortestTimer = time.Millisecond
 	// ConfigHold is how long a lock that has no session lasts, unless it names a timeout.
 	ConfigHold = time.Minute
 	// ConfigWait is how long an edit that has no session stays in the queue, unless it says.

@@ -37,6 +37,7 @@ const (
 var gateways = []func(context.Context, *runtime.ServeMux, *grpc.ClientConn) error{
 	gateway.RegisterAccessHandler,
 	gateway.RegisterClusterHandler,
+	gateway.RegisterConfigsHandler,
 	gateway.RegisterEventsHandler,
 	gateway.RegisterLocksHandler,
 }
@@ -78,6 +79,7 @@ func (s *Server) newHTTPServer() (*http.Server, error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", s.serveReady)
+	configRoutes{api.NewConfigsClient(conn), routes}.register(mux)
 	mux.Handle("/", limitBody(routes))
 	return &http.Server{
 		Handler: mux, ReadHeaderTimeout: limits.Handshake, IdleTimeout: idleTimeout, MaxHeaderBytes: headerBytes,
