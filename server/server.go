@@ -106,7 +106,7 @@ func (p *peer) wire() error {
 	api.RegisterLocksServer(p.rpc, service.Locks{Core: core})
 	nodepb.RegisterMembershipServer(p.rpc, service.Membership{Core: core})
 	p.tasks = append(p.tasks, p.takeSeat, p.rememberServers)
-	return nil
+	return p.wireFiles(core)
 }
 
 // serve runs the tasks and the controller until ctx ends or something fails for good.

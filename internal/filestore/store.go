@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/muster-fleet/muster/api"
-	"github.com/muster-fleet/muster/internal/durable"
+	"github.com/muster-fleet/muster/internal/atomicfile"
 	"github.com/muster-fleet/muster/internal/limits"
 )
 
@@ -47,7 +47,7 @@ func Open(dir string) (*Store, error) {
 			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
 		}
 	}
-	return &Store{dir: dir, arriving: map[string]chan struct{}{}}, errors.Join(err, durable.SyncDir(filepath.Dir(dir)))
+	return &Store{dir: dir, arriving: map[string]chan struct{}{}}, errors.Join(err, atomicfile.SyncDir(filepath.Dir(dir)))
 }
 
 // Check refuses a description that no stored file could have.
@@ -147,7 +147,7 @@ func (s *Store) Put(file *api.PlanFile, content io.Reader) error {
 	s.mu.Lock() // against Collect
 	err = os.Rename(temporary.Name(), s.path(file))
 	s.mu.Unlock()
-	return errors.Join(err, durable.SyncDir(s.dir))
+	return errors.Join(err, atomicfile.SyncDir(s.dir))
 }
 
 // reserve refuses a file that would leave the disk too full for the rest of the node.

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/durable"
+	"github.com/muster-fleet/muster/internal/atomicfile"
 )
 
 // A Job is a command that runs to its end although its starter dies. It has no terminal and
@@ -125,7 +125,7 @@ func (s *Slot) spawn() error {
 		return err
 	}
 	if err = writeRecord(file, record{PID: s.link.process.Pid}); err == nil {
-		err = durable.SyncDir(s.pool.dir)
+		err = atomicfile.SyncDir(s.pool.dir)
 	}
 	if err != nil {
 		s.dismiss()

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"slices"
 	"time"
 
@@ -30,8 +29,8 @@ type Server struct {
 // A Cluster is what a Keeper knows of its surroundings.
 type Cluster interface {
 	Servers() ([]Server, error)
-	// Needed yields the files that this server's state refers to.
-	Needed() iter.Seq[*api.PlanFile]
+	// Needed returns the files that this server's state refers to.
+	Needed() []*api.PlanFile
 	HasLeader() bool
 }
 
@@ -126,7 +125,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 
 // tend counts as a use of every file that is needed, so Collect takes only the others.
 func (k *Keeper) tend(ctx context.Context, collect bool) error {
-	needed := &api.FileList{Files: k.lacking(slices.Collect(k.Cluster.Needed()))}
+	needed := &api.FileList{Files: k.lacking(k.Cluster.Needed())}
 	var uncollected error
 	if collect {
 		uncollected = k.Store.Collect()

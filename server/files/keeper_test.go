@@ -3,7 +3,6 @@ package files
 import (
 	"fmt"
 	"io"
-	"iter"
 	"net"
 	"os"
 	"path/filepath"
@@ -32,9 +31,9 @@ type member struct {
 	needed []*api.PlanFile
 }
 
-func (m *member) Servers() ([]Server, error)      { return slices.Clone(m.others), nil }
-func (m *member) Needed() iter.Seq[*api.PlanFile] { return slices.Values(m.needed) }
-func (m *member) HasLeader() bool                 { return true }
+func (m *member) Servers() ([]Server, error) { return slices.Clone(m.others), nil }
+func (m *member) Needed() []*api.PlanFile    { return m.needed }
+func (m *member) HasLeader() bool            { return true }
 
 func startCluster(t *testing.T) []*member {
 	members, servers := make([]*member, 3), make([]Server, 3)

@@ -107,7 +107,7 @@ func (k *Keeper) Missing(ctx context.Context, files []*api.PlanFile) ([]*api.Pla
 			return nil, err
 		}
 	}
-	voters, err := k.voters("")
+	voters, err := k.voters()
 	if err != nil {
 		return nil, err
 	}
@@ -117,14 +117,10 @@ func (k *Keeper) Missing(ctx context.Context, files []*api.PlanFile) ([]*api.Pla
 // Secure returns once the files are on a majority of the voters, where they are then safe
 // from collection for most of limits.FileGrace.
 func (k *Keeper) Secure(ctx context.Context, files []*api.PlanFile) error {
-	return k.secure(ctx, files, "")
-}
-
-func (k *Keeper) secure(ctx context.Context, files []*api.PlanFile, without string) error {
 	if len(files) == 0 {
 		return nil
 	}
-	voters, err := k.voters(without)
+	voters, err := k.voters()
 	if err != nil {
 		return err
 	}
@@ -147,9 +143,9 @@ func (k *Keeper) secure(ctx context.Context, files []*api.PlanFile, without stri
 	return api.Errorf(code, "file %q cannot be stored on a majority of servers (%s)", files[i].GetName(), strings.Join(causes, "; "))
 }
 
-func (k *Keeper) voters(without string) ([]Server, error) {
+func (k *Keeper) voters() ([]Server, error) {
 	servers, err := k.Cluster.Servers()
-	servers = slices.DeleteFunc(servers, func(s Server) bool { return !s.Voter || s.Name == without })
+	servers = slices.DeleteFunc(servers, func(s Server) bool { return !s.Voter })
 	if err == nil && len(servers) == 0 {
 		err = api.Errorf(api.Error_unavailable, "this server does not know its cluster yet")
 	}

@@ -39,6 +39,7 @@ var gateways = []func(context.Context, *runtime.ServeMux, *grpc.ClientConn) erro
 	gateway.RegisterClusterHandler,
 	gateway.RegisterConfigsHandler,
 	gateway.RegisterEventsHandler,
+	gateway.RegisterFilesHandler,
 	gateway.RegisterLocksHandler,
 }
 

@@ -12,12 +12,14 @@ import (
 	"github.com/muster-fleet/muster/fsm"
 	"github.com/muster-fleet/muster/internal/pki"
 	"github.com/muster-fleet/muster/internal/txn"
+	"github.com/muster-fleet/muster/server/files"
 	"github.com/muster-fleet/muster/server/replica"
 )
 
 // Core is what every service is built on.
 type Core struct {
 	Replica *replica.Replica
+	Files   *files.Keeper
 	Self    pki.Identity
 	Log     hclog.Logger
 }

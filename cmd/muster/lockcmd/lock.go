@@ -19,7 +19,7 @@ import (
 
 // New returns the command.
 func New() *cobra.Command {
-	return cli.Group("lock", "Run a command under a lock, and see who holds what", list(), show(), release())
+	return cli.Group("lock", "Run a command under a lock, and see who holds what", run(), list(), show(), release())
 }
 
 func list() *cobra.Command {

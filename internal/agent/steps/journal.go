@@ -14,7 +14,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/muster-fleet/muster/api/nodepb"
-	"github.com/muster-fleet/muster/internal/durable"
+	"github.com/muster-fleet/muster/internal/atomicfile"
 )
 
 const journalVersion = 1
@@ -67,7 +67,7 @@ func openJournal(path string) (*journal, uint64, error) {
 		err = fmt.Errorf("its format is version %d, and this agent reads %d; run a newer Muster", version, journalVersion)
 	case version == 0:
 		j.putToken(0)
-		err = errors.Join(j.sync(), durable.SyncDir(filepath.Dir(path)))
+		err = errors.Join(j.sync(), atomicfile.SyncDir(filepath.Dir(path)))
 	}
 	if err != nil {
 		return nil, 0, errors.Join(fmt.Errorf("open the step journal %s: %w", path, err), db.Close())

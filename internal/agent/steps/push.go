@@ -15,7 +15,7 @@ import (
 
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/nodepb"
-	"github.com/muster-fleet/muster/internal/durable"
+	"github.com/muster-fleet/muster/internal/atomicfile"
 )
 
 // push replaces the destination in one rename, after the new file is whole, verified,
@@ -82,7 +82,7 @@ func (t *task) replace(dest string, push *api.PushAction) error {
 	if err := os.Rename(scratch, dest); err != nil {
 		return err
 	}
-	return durable.SyncDir(dir)
+	return atomicfile.SyncDir(dir)
 }
 
 // makeFolders creates what is missing of a path, for the step's user.
@@ -98,7 +98,7 @@ func (t *task) makeFolders(dir string) error {
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(t.account.give(dir), durable.SyncDir(filepath.Dir(dir)))
+	return errors.Join(t.account.give(dir), atomicfile.SyncDir(filepath.Dir(dir)))
 }
 
 // permissions are those of a pushed file. An id of -1 is the agent's.
