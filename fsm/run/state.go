@@ -131,14 +131,13 @@ func (s *State) NextDeadline() (time.Duration, bool) { return s.timers.Next() }
 
 // Expire ends every delay and wait that has run out, and forgets the runs that are too old.
 func (s *State) Expire(tx *txn.Tx, world World) {
-	t := turn{State: s, World: world, tx: tx}
 	for id, due := s.timers.Due(tx.Now); due; id, due = s.timers.Due(tx.Now) {
 		r, _ := s.runs.Get(id)
-		e := t.edit(r)
+		e := (&turn{State: s, World: world, tx: tx}).edit(r)
 		e.expire()
 		e.commit()
+		e.schedule()
 	}
-	t.schedule()
 	s.prune(tx.Now)
 }
 
