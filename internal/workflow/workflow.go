@@ -6,6 +6,7 @@
 package workflow
 
 import (
+	_ "embed"
 	"errors"
 	"time"
 
@@ -19,6 +20,14 @@ import (
 
 // DefaultTimeout limits a step that sets no timeout.
 const DefaultTimeout = time.Hour
+
+// Schema is the JSON Schema of a workflow file, for editors.
+//
+//go:embed schema.json
+var Schema string
+
+// commandID names the plan and the step of an ad hoc command.
+const commandID = "exec"
 
 // Source is a workflow file and the files around it.
 type Source struct {
@@ -96,13 +105,13 @@ func Command(argv []string, timeout time.Duration) *api.Plan {
 	for _, arg := range argv {
 		run.Argv = append(run.Argv, plantext.Literal(arg))
 	}
-	step := &api.Step{Id: "exec", Timeout: durationpb.New(timeout), Attempts: 1, Action: &api.Step_Run{Run: run}}
+	step := &api.Step{Id: commandID, Timeout: durationpb.New(timeout), Attempts: 1, Action: &api.Step_Run{Run: run}}
 	return &api.Plan{
-		Name:    "exec",
+		Name:    commandID,
 		Steps:   lower(&block{id: step.GetId(), step: step}),
 		Finally: &api.StepGraph{},
 		Rollout: &api.Rollout{},
-		Scopes:  []*api.Scope{{Workflow: "exec"}},
+		Scopes:  []*api.Scope{{Workflow: commandID}},
 	}
 }
 

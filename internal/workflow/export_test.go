@@ -1,0 +1,12 @@
+package workflow
+
+import "slices"
+
+// Keys are those that the parser accepts, by the schema's name for their mapping.
+var Keys = map[string][]string{
+	"":     workflowKeys,
+	"step": slices.DeleteFunc(slices.Clone(stepKeys), func(key string) bool { return key == "drain" || key == "undrain" }),
+
+	"param": paramKeys, "rollout": rolloutKeys, "for_each": loopKeys, "retry": retryKeys, "alert": alertKeys, "script": scriptKeys,
+	"push": pushKeys, "wait": waitKeys, "reboot": rebootKeys, "approve": approveKeys, "mute": muteKeys,
+}
