@@ -56,7 +56,7 @@ func (s *State) all() iter.Seq[*statepb.Template] {
 func (s *State) Get(name string, version uint64) (*api.Workflow, error) {
 	versions, ok := s.versions.Get(name)
 	if !ok {
-		return nil, api.Errorf(api.Error_not_found, "no workflow %.80q is stored; `muster workflow list` shows those that are", name)
+		return nil, api.Errorf(api.Error_not_found, "no workflow %.80q is stored; `muster workflow list` shows those that are, and a file's path needs a / or .yaml", name)
 	}
 	oldest, newest := versions[0].Workflow.Version, newest(versions).Workflow.Version
 	if version == 0 {

@@ -26,11 +26,7 @@ type Folder struct {
 
 // Load reads a workflow file. Its Files are the returned Folder.
 func Load(file string) (Source, *Folder, error) {
-	data, err := yamldoc.ReadFile(file)
-	if err != nil {
-		return Source{}, nil, &yamldoc.Error{Message: err.Error()}
-	}
-	text, err := yamldoc.Decode(file, data)
+	text, err := yamldoc.ReadText(file)
 	folder := &Folder{dir: filepath.Dir(file), used: map[string]*api.WorkflowFile{}}
 	return Source{Name: filepath.ToSlash(file), Text: text, Files: folder}, folder, err
 }
@@ -97,12 +93,12 @@ func (f *Folder) open(name string) (*os.File, error) {
 // Bundle is the Files that came with a request, or were stored with a template.
 type Bundle struct {
 	files map[string]*api.WorkflowFile
-	fetch func(sha256 string) (io.ReadCloser, error)
+	fetch func(*api.PlanFile) (io.ReadCloser, error)
 }
 
 // NewBundle checks files, and fills in the digest and size of those that carry
 // their content. fetch opens the others in the cluster's file store.
-func NewBundle(files []*api.WorkflowFile, fetch func(sha256 string) (io.ReadCloser, error)) (*Bundle, error) {
+func NewBundle(files []*api.WorkflowFile, fetch func(*api.PlanFile) (io.ReadCloser, error)) (*Bundle, error) {
 	b := &Bundle{files: map[string]*api.WorkflowFile{}, fetch: fetch}
 	for _, f := range files {
 		f.Name = path.Clean(f.GetName())
@@ -137,7 +133,16 @@ func (b *Bundle) Read(name string, limit int) ([]byte, error) {
 	if _, err := b.Stat(name); err != nil {
 		return nil, err
 	}
-	return readWhole(b.files[name], limit, func() (io.ReadCloser, error) { return b.fetch(b.files[name].GetSha256()) })
+	return readWhole(b.files[name], limit, func() (io.ReadCloser, error) { return b.fetch(planFile(b.files[name])) })
+}
+
+// PlanFiles returns files as the file store knows them.
+func PlanFiles(files []*api.WorkflowFile) []*api.PlanFile {
+	described := make([]*api.PlanFile, len(files))
+	for i, f := range files {
+		described[i] = planFile(f)
+	}
+	return described
 }
 
 func planFile(f *api.WorkflowFile) *api.PlanFile {

@@ -34,7 +34,7 @@ func (d *document) displayName(name string) string {
 func (c *compiler) filePath(at place, n *yamldoc.Node, what string) (name string, known bool) {
 	if name, known = c.constant(at, n, what); !known {
 		if n != nil {
-			c.out.OpenFiles.Addf(n.Pos, "which file this is depends on a value that is not known yet")
+			c.out.OpenFiles.Addf(n.Pos, "this path depends on a parameter without a default, so the file cannot be stored with the workflow; give it a default, or start the run from the workflow's file")
 		}
 		return name, false
 	}

@@ -160,7 +160,7 @@ func (c *compiler) evaluate(at place, pos yamldoc.Pos, s span) value {
 
 // config reads STORE/PATH. A string is its text; anything else is its JSON.
 func (c *compiler) config(pos yamldoc.Pos, reference string, stand value) value {
-	if c.Cluster == nil {
+	if c.Cluster == nil || c.ConfigLater {
 		c.out.NeedsCluster = true
 		return stand
 	}

@@ -6,6 +6,7 @@
 package workflow
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"time"
@@ -57,6 +58,15 @@ type Options struct {
 	Cluster Cluster
 	// Draft leaves missing parameters unknown instead of refusing them.
 	Draft bool
+	// ConfigLater leaves config values unknown even with a Cluster.
+	ConfigLater bool
+}
+
+// OptionsOf returns the parameters of a call as Options.
+func OptionsOf(call *api.Invocation) (options Options, err error) {
+	options.Params = call.GetParams()
+	options.ParamsFile, err = yamldoc.Parse(cmp.Or(call.GetParamsFileName(), "params_file"), []byte(call.GetParamsFile()))
+	return options, err
 }
 
 // Compiled is a checked and expanded workflow.

@@ -23,6 +23,15 @@ func ReadFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, limits.DocumentBytes+1))
 }
 
+// ReadText is ReadFile and Decode. Every error is an *Error.
+func ReadText(path string) (string, error) {
+	data, err := ReadFile(path)
+	if err != nil {
+		return "", &Error{Message: err.Error()}
+	}
+	return Decode(path, data)
+}
+
 // Parse reads one YAML or JSON document; an empty one is a Null node. name is
 // what positions call the file. Every error is an *Error.
 func Parse(name string, data []byte) (*Node, error) {
