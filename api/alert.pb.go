@@ -438,6 +438,94 @@ func (x *ListAlertsResponse) GetAlerts() []*Alert {
 	return nil
 }
 
+type UnmuteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnmuteRequest) Reset() {
+	*x = UnmuteRequest{}
+	mi := &file_muster_v1_alert_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnmuteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnmuteRequest) ProtoMessage() {}
+
+func (x *UnmuteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_v1_alert_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnmuteRequest.ProtoReflect.Descriptor instead.
+func (*UnmuteRequest) Descriptor() ([]byte, []int) {
+	return file_muster_v1_alert_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *UnmuteRequest) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+type UnmuteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hosts         []string               `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnmuteResponse) Reset() {
+	*x = UnmuteResponse{}
+	mi := &file_muster_v1_alert_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnmuteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnmuteResponse) ProtoMessage() {}
+
+func (x *UnmuteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_v1_alert_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnmuteResponse.ProtoReflect.Descriptor instead.
+func (*UnmuteResponse) Descriptor() ([]byte, []int) {
+	return file_muster_v1_alert_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *UnmuteResponse) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
 type ListReceiversRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -446,7 +534,7 @@ type ListReceiversRequest struct {
 
 func (x *ListReceiversRequest) Reset() {
 	*x = ListReceiversRequest{}
-	mi := &file_muster_v1_alert_proto_msgTypes[5]
+	mi := &file_muster_v1_alert_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +546,7 @@ func (x *ListReceiversRequest) String() string {
 func (*ListReceiversRequest) ProtoMessage() {}
 
 func (x *ListReceiversRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_alert_proto_msgTypes[5]
+	mi := &file_muster_v1_alert_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +559,7 @@ func (x *ListReceiversRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReceiversRequest.ProtoReflect.Descriptor instead.
 func (*ListReceiversRequest) Descriptor() ([]byte, []int) {
-	return file_muster_v1_alert_proto_rawDescGZIP(), []int{5}
+	return file_muster_v1_alert_proto_rawDescGZIP(), []int{7}
 }
 
 type ListReceiversResponse struct {
@@ -483,7 +571,7 @@ type ListReceiversResponse struct {
 
 func (x *ListReceiversResponse) Reset() {
 	*x = ListReceiversResponse{}
-	mi := &file_muster_v1_alert_proto_msgTypes[6]
+	mi := &file_muster_v1_alert_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +583,7 @@ func (x *ListReceiversResponse) String() string {
 func (*ListReceiversResponse) ProtoMessage() {}
 
 func (x *ListReceiversResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_alert_proto_msgTypes[6]
+	mi := &file_muster_v1_alert_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +596,7 @@ func (x *ListReceiversResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReceiversResponse.ProtoReflect.Descriptor instead.
 func (*ListReceiversResponse) Descriptor() ([]byte, []int) {
-	return file_muster_v1_alert_proto_rawDescGZIP(), []int{6}
+	return file_muster_v1_alert_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListReceiversResponse) GetReceivers() []*ReceiverStatus {
@@ -518,28 +606,28 @@ func (x *ListReceiversResponse) GetReceivers() []*ReceiverStatus {
 	return nil
 }
 
-type ReceiverRequest struct {
+type ReceiverName struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ReceiverRequest) Reset() {
-	*x = ReceiverRequest{}
-	mi := &file_muster_v1_alert_proto_msgTypes[7]
+func (x *ReceiverName) Reset() {
+	*x = ReceiverName{}
+	mi := &file_muster_v1_alert_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ReceiverRequest) String() string {
+func (x *ReceiverName) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ReceiverRequest) ProtoMessage() {}
+func (*ReceiverName) ProtoMessage() {}
 
-func (x *ReceiverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_alert_proto_msgTypes[7]
+func (x *ReceiverName) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_v1_alert_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,12 +638,12 @@ func (x *ReceiverRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ReceiverRequest.ProtoReflect.Descriptor instead.
-func (*ReceiverRequest) Descriptor() ([]byte, []int) {
-	return file_muster_v1_alert_proto_rawDescGZIP(), []int{7}
+// Deprecated: Use ReceiverName.ProtoReflect.Descriptor instead.
+func (*ReceiverName) Descriptor() ([]byte, []int) {
+	return file_muster_v1_alert_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *ReceiverRequest) GetName() string {
+func (x *ReceiverName) GetName() string {
 	if x != nil {
 		return x.Name
 	}
@@ -600,20 +688,25 @@ const file_muster_v1_alert_proto_rawDesc = "" +
 	"\x05error\x18\x05 \x01(\tR\x05error\"\x13\n" +
 	"\x11ListAlertsRequest\">\n" +
 	"\x12ListAlertsResponse\x12(\n" +
-	"\x06alerts\x18\x01 \x03(\v2\x10.muster.v1.AlertR\x06alerts\"\x16\n" +
+	"\x06alerts\x18\x01 \x03(\v2\x10.muster.v1.AlertR\x06alerts\"!\n" +
+	"\rUnmuteRequest\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\"&\n" +
+	"\x0eUnmuteResponse\x12\x14\n" +
+	"\x05hosts\x18\x01 \x03(\tR\x05hosts\"\x16\n" +
 	"\x14ListReceiversRequest\"P\n" +
 	"\x15ListReceiversResponse\x127\n" +
-	"\treceivers\x18\x01 \x03(\v2\x19.muster.v1.ReceiverStatusR\treceivers\"%\n" +
-	"\x0fReceiverRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name2\xa7\x04\n" +
+	"\treceivers\x18\x01 \x03(\v2\x19.muster.v1.ReceiverStatusR\treceivers\"\"\n" +
+	"\fReceiverName\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name2\x84\x05\n" +
 	"\x06Alerts\x12e\n" +
 	"\n" +
 	"ListAlerts\x12\x1c.muster.v1.ListAlertsRequest\x1a\x1d.muster.v1.ListAlertsResponse\"\x1a\xe2\x84\x1c\x04\b\x02\x10\x01\x82\xd3\xe4\x93\x02\f\x12\n" +
-	"/v1/alerts\x12d\n" +
+	"/v1/alerts\x12c\n" +
+	"\x06Unmute\x12\x18.muster.v1.UnmuteRequest\x1a\x19.muster.v1.UnmuteResponse\"$\xe2\x84\x1c\x04\b\x03\x10\x01\x82\xd3\xe4\x93\x02\x16*\x14/v1/runs/{run}/mutes\x12d\n" +
 	"\vSetReceiver\x12\x13.muster.v1.Receiver\x1a\x19.muster.v1.ReceiverStatus\"%\xe2\x84\x1c\x02\b\x04\x82\xd3\xe4\x93\x02\x19:\x01*\x1a\x14/v1/receivers/{name}\x12q\n" +
-	"\rListReceivers\x12\x1f.muster.v1.ListReceiversRequest\x1a .muster.v1.ListReceiversResponse\"\x1d\xe2\x84\x1c\x04\b\x02\x10\x01\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/receivers\x12k\n" +
-	"\x0eRemoveReceiver\x12\x1a.muster.v1.ReceiverRequest\x1a\x19.muster.v1.ReceiverStatus\"\"\xe2\x84\x1c\x02\b\x04\x82\xd3\xe4\x93\x02\x16*\x14/v1/receivers/{name}\x12p\n" +
-	"\fTestReceiver\x12\x1a.muster.v1.ReceiverRequest\x1a\x19.muster.v1.ReceiverStatus\")\xe2\x84\x1c\x04\b\x04\x10\x01\x82\xd3\xe4\x93\x02\x1b\"\x19/v1/receivers/{name}/testB$Z\"github.com/muster-fleet/muster/apib\x06proto3"
+	"\rListReceivers\x12\x1f.muster.v1.ListReceiversRequest\x1a .muster.v1.ListReceiversResponse\"\x1d\xe2\x84\x1c\x04\b\x02\x10\x01\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/receivers\x12f\n" +
+	"\x0eRemoveReceiver\x12\x17.muster.v1.ReceiverName\x1a\x17.muster.v1.ReceiverName\"\"\xe2\x84\x1c\x02\b\x04\x82\xd3\xe4\x93\x02\x16*\x14/v1/receivers/{name}\x12m\n" +
+	"\fTestReceiver\x12\x17.muster.v1.ReceiverName\x1a\x19.muster.v1.ReceiverStatus\")\xe2\x84\x1c\x04\b\x04\x10\x01\x82\xd3\xe4\x93\x02\x1b\"\x19/v1/receivers/{name}/testB$Z\"github.com/muster-fleet/muster/apib\x06proto3"
 
 var (
 	file_muster_v1_alert_proto_rawDescOnce sync.Once
@@ -628,7 +721,7 @@ func file_muster_v1_alert_proto_rawDescGZIP() []byte {
 }
 
 var file_muster_v1_alert_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_muster_v1_alert_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_muster_v1_alert_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_muster_v1_alert_proto_goTypes = []any{
 	(Receiver_Kind)(0),            // 0: muster.v1.Receiver.Kind
 	(*Alert)(nil),                 // 1: muster.v1.Alert
@@ -636,29 +729,33 @@ var file_muster_v1_alert_proto_goTypes = []any{
 	(*ReceiverStatus)(nil),        // 3: muster.v1.ReceiverStatus
 	(*ListAlertsRequest)(nil),     // 4: muster.v1.ListAlertsRequest
 	(*ListAlertsResponse)(nil),    // 5: muster.v1.ListAlertsResponse
-	(*ListReceiversRequest)(nil),  // 6: muster.v1.ListReceiversRequest
-	(*ListReceiversResponse)(nil), // 7: muster.v1.ListReceiversResponse
-	(*ReceiverRequest)(nil),       // 8: muster.v1.ReceiverRequest
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*UnmuteRequest)(nil),         // 6: muster.v1.UnmuteRequest
+	(*UnmuteResponse)(nil),        // 7: muster.v1.UnmuteResponse
+	(*ListReceiversRequest)(nil),  // 8: muster.v1.ListReceiversRequest
+	(*ListReceiversResponse)(nil), // 9: muster.v1.ListReceiversResponse
+	(*ReceiverName)(nil),          // 10: muster.v1.ReceiverName
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 }
 var file_muster_v1_alert_proto_depIdxs = []int32{
-	9,  // 0: muster.v1.Alert.started:type_name -> google.protobuf.Timestamp
+	11, // 0: muster.v1.Alert.started:type_name -> google.protobuf.Timestamp
 	0,  // 1: muster.v1.Receiver.kind:type_name -> muster.v1.Receiver.Kind
 	0,  // 2: muster.v1.ReceiverStatus.kind:type_name -> muster.v1.Receiver.Kind
 	1,  // 3: muster.v1.ListAlertsResponse.alerts:type_name -> muster.v1.Alert
 	3,  // 4: muster.v1.ListReceiversResponse.receivers:type_name -> muster.v1.ReceiverStatus
 	4,  // 5: muster.v1.Alerts.ListAlerts:input_type -> muster.v1.ListAlertsRequest
-	2,  // 6: muster.v1.Alerts.SetReceiver:input_type -> muster.v1.Receiver
-	6,  // 7: muster.v1.Alerts.ListReceivers:input_type -> muster.v1.ListReceiversRequest
-	8,  // 8: muster.v1.Alerts.RemoveReceiver:input_type -> muster.v1.ReceiverRequest
-	8,  // 9: muster.v1.Alerts.TestReceiver:input_type -> muster.v1.ReceiverRequest
-	5,  // 10: muster.v1.Alerts.ListAlerts:output_type -> muster.v1.ListAlertsResponse
-	3,  // 11: muster.v1.Alerts.SetReceiver:output_type -> muster.v1.ReceiverStatus
-	7,  // 12: muster.v1.Alerts.ListReceivers:output_type -> muster.v1.ListReceiversResponse
-	3,  // 13: muster.v1.Alerts.RemoveReceiver:output_type -> muster.v1.ReceiverStatus
-	3,  // 14: muster.v1.Alerts.TestReceiver:output_type -> muster.v1.ReceiverStatus
-	10, // [10:15] is the sub-list for method output_type
-	5,  // [5:10] is the sub-list for method input_type
+	6,  // 6: muster.v1.Alerts.Unmute:input_type -> muster.v1.UnmuteRequest
+	2,  // 7: muster.v1.Alerts.SetReceiver:input_type -> muster.v1.Receiver
+	8,  // 8: muster.v1.Alerts.ListReceivers:input_type -> muster.v1.ListReceiversRequest
+	10, // 9: muster.v1.Alerts.RemoveReceiver:input_type -> muster.v1.ReceiverName
+	10, // 10: muster.v1.Alerts.TestReceiver:input_type -> muster.v1.ReceiverName
+	5,  // 11: muster.v1.Alerts.ListAlerts:output_type -> muster.v1.ListAlertsResponse
+	7,  // 12: muster.v1.Alerts.Unmute:output_type -> muster.v1.UnmuteResponse
+	3,  // 13: muster.v1.Alerts.SetReceiver:output_type -> muster.v1.ReceiverStatus
+	9,  // 14: muster.v1.Alerts.ListReceivers:output_type -> muster.v1.ListReceiversResponse
+	10, // 15: muster.v1.Alerts.RemoveReceiver:output_type -> muster.v1.ReceiverName
+	3,  // 16: muster.v1.Alerts.TestReceiver:output_type -> muster.v1.ReceiverStatus
+	11, // [11:17] is the sub-list for method output_type
+	5,  // [5:11] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
 	5,  // [5:5] is the sub-list for extension extendee
 	0,  // [0:5] is the sub-list for field type_name
@@ -676,7 +773,7 @@ func file_muster_v1_alert_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_v1_alert_proto_rawDesc), len(file_muster_v1_alert_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Alerts_ListAlerts_FullMethodName     = "/muster.v1.Alerts/ListAlerts"
+	Alerts_Unmute_FullMethodName         = "/muster.v1.Alerts/Unmute"
 	Alerts_SetReceiver_FullMethodName    = "/muster.v1.Alerts/SetReceiver"
 	Alerts_ListReceivers_FullMethodName  = "/muster.v1.Alerts/ListReceivers"
 	Alerts_RemoveReceiver_FullMethodName = "/muster.v1.Alerts/RemoveReceiver"
@@ -34,12 +35,14 @@ const (
 type AlertsClient interface {
 	// ListAlerts gives what is firing now, silenced or not.
 	ListAlerts(ctx context.Context, in *ListAlertsRequest, opts ...grpc.CallOption) (*ListAlertsResponse, error)
+	// Unmute lifts at once every mute that a run has left in force, and names the hosts.
+	Unmute(ctx context.Context, in *UnmuteRequest, opts ...grpc.CallOption) (*UnmuteResponse, error)
 	// SetReceiver adds a receiver, or replaces the one of that name.
 	SetReceiver(ctx context.Context, in *Receiver, opts ...grpc.CallOption) (*ReceiverStatus, error)
 	ListReceivers(ctx context.Context, in *ListReceiversRequest, opts ...grpc.CallOption) (*ListReceiversResponse, error)
-	RemoveReceiver(ctx context.Context, in *ReceiverRequest, opts ...grpc.CallOption) (*ReceiverStatus, error)
+	RemoveReceiver(ctx context.Context, in *ReceiverName, opts ...grpc.CallOption) (*ReceiverName, error)
 	// TestReceiver has the controller send one alert that ends by itself, and fails if it is not accepted.
-	TestReceiver(ctx context.Context, in *ReceiverRequest, opts ...grpc.CallOption) (*ReceiverStatus, error)
+	TestReceiver(ctx context.Context, in *ReceiverName, opts ...grpc.CallOption) (*ReceiverStatus, error)
 }
 
 type alertsClient struct {
@@ -54,6 +57,16 @@ func (c *alertsClient) ListAlerts(ctx context.Context, in *ListAlertsRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListAlertsResponse)
 	err := c.cc.Invoke(ctx, Alerts_ListAlerts_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *alertsClient) Unmute(ctx context.Context, in *UnmuteRequest, opts ...grpc.CallOption) (*UnmuteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnmuteResponse)
+	err := c.cc.Invoke(ctx, Alerts_Unmute_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -80,9 +93,9 @@ func (c *alertsClient) ListReceivers(ctx context.Context, in *ListReceiversReque
 	return out, nil
 }
 
-func (c *alertsClient) RemoveReceiver(ctx context.Context, in *ReceiverRequest, opts ...grpc.CallOption) (*ReceiverStatus, error) {
+func (c *alertsClient) RemoveReceiver(ctx context.Context, in *ReceiverName, opts ...grpc.CallOption) (*ReceiverName, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(ReceiverStatus)
+	out := new(ReceiverName)
 	err := c.cc.Invoke(ctx, Alerts_RemoveReceiver_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -90,7 +103,7 @@ func (c *alertsClient) RemoveReceiver(ctx context.Context, in *ReceiverRequest, 
 	return out, nil
 }
 
-func (c *alertsClient) TestReceiver(ctx context.Context, in *ReceiverRequest, opts ...grpc.CallOption) (*ReceiverStatus, error) {
+func (c *alertsClient) TestReceiver(ctx context.Context, in *ReceiverName, opts ...grpc.CallOption) (*ReceiverStatus, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ReceiverStatus)
 	err := c.cc.Invoke(ctx, Alerts_TestReceiver_FullMethodName, in, out, cOpts...)
@@ -108,12 +121,14 @@ func (c *alertsClient) TestReceiver(ctx context.Context, in *ReceiverRequest, op
 type AlertsServer interface {
 	// ListAlerts gives what is firing now, silenced or not.
 	ListAlerts(context.Context, *ListAlertsRequest) (*ListAlertsResponse, error)
+	// Unmute lifts at once every mute that a run has left in force, and names the hosts.
+	Unmute(context.Context, *UnmuteRequest) (*UnmuteResponse, error)
 	// SetReceiver adds a receiver, or replaces the one of that name.
 	SetReceiver(context.Context, *Receiver) (*ReceiverStatus, error)
 	ListReceivers(context.Context, *ListReceiversRequest) (*ListReceiversResponse, error)
-	RemoveReceiver(context.Context, *ReceiverRequest) (*ReceiverStatus, error)
+	RemoveReceiver(context.Context, *ReceiverName) (*ReceiverName, error)
 	// TestReceiver has the controller send one alert that ends by itself, and fails if it is not accepted.
-	TestReceiver(context.Context, *ReceiverRequest) (*ReceiverStatus, error)
+	TestReceiver(context.Context, *ReceiverName) (*ReceiverStatus, error)
 }
 
 // UnimplementedAlertsServer should be embedded to have
@@ -126,16 +141,19 @@ type UnimplementedAlertsServer struct{}
 func (UnimplementedAlertsServer) ListAlerts(context.Context, *ListAlertsRequest) (*ListAlertsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAlerts not implemented")
 }
+func (UnimplementedAlertsServer) Unmute(context.Context, *UnmuteRequest) (*UnmuteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Unmute not implemented")
+}
 func (UnimplementedAlertsServer) SetReceiver(context.Context, *Receiver) (*ReceiverStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetReceiver not implemented")
 }
 func (UnimplementedAlertsServer) ListReceivers(context.Context, *ListReceiversRequest) (*ListReceiversResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListReceivers not implemented")
 }
-func (UnimplementedAlertsServer) RemoveReceiver(context.Context, *ReceiverRequest) (*ReceiverStatus, error) {
+func (UnimplementedAlertsServer) RemoveReceiver(context.Context, *ReceiverName) (*ReceiverName, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveReceiver not implemented")
 }
-func (UnimplementedAlertsServer) TestReceiver(context.Context, *ReceiverRequest) (*ReceiverStatus, error) {
+func (UnimplementedAlertsServer) TestReceiver(context.Context, *ReceiverName) (*ReceiverStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method TestReceiver not implemented")
 }
 func (UnimplementedAlertsServer) testEmbeddedByValue() {}
@@ -172,6 +190,24 @@ func _Alerts_ListAlerts_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AlertsServer).ListAlerts(ctx, req.(*ListAlertsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Alerts_Unmute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnmuteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AlertsServer).Unmute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Alerts_Unmute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AlertsServer).Unmute(ctx, req.(*UnmuteRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -213,7 +249,7 @@ func _Alerts_ListReceivers_Handler(srv interface{}, ctx context.Context, dec fun
 }
 
 func _Alerts_RemoveReceiver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(ReceiverRequest)
+	in := new(ReceiverName)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
@@ -225,13 +261,13 @@ func _Alerts_RemoveReceiver_Handler(srv interface{}, ctx context.Context, dec fu
 		FullMethod: Alerts_RemoveReceiver_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(AlertsServer).RemoveReceiver(ctx, req.(*ReceiverRequest))
+		return srv.(AlertsServer).RemoveReceiver(ctx, req.(*ReceiverName))
 	}
 	return interceptor(ctx, in, info, handler)
 }
 
 func _Alerts_TestReceiver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(ReceiverRequest)
+	in := new(ReceiverName)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
@@ -243,7 +279,7 @@ func _Alerts_TestReceiver_Handler(srv interface{}, ctx context.Context, dec func
 		FullMethod: Alerts_TestReceiver_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(AlertsServer).TestReceiver(ctx, req.(*ReceiverRequest))
+		return srv.(AlertsServer).TestReceiver(ctx, req.(*ReceiverName))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -258,6 +294,10 @@ var Alerts_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListAlerts",
 			Handler:    _Alerts_ListAlerts_Handler,
+		},
+		{
+			MethodName: "Unmute",
+			Handler:    _Alerts_Unmute_Handler,
 		},
 		{
 			MethodName: "SetReceiver",

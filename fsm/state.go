@@ -134,7 +134,9 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 func (s *State) settle(tx *txn.Tx) {
 	s.Hosts.TakeChanges()
 	s.settleStores(tx)
-	s.Runs.TakeFailures()
+	for _, f := range s.Runs.TakeFailures() {
+		s.Alerts.StepFailed(tx, f.Run, f.Workflow, f.Step, f.Host, f.Error)
+	}
 }
 
 // Result is the outcome of a command. One restored from a snapshot has an Encoded value.

@@ -18,6 +18,7 @@ import (
 	"github.com/muster-fleet/muster/internal/limits"
 	"github.com/muster-fleet/muster/raftstore"
 	"github.com/muster-fleet/muster/server/controller"
+	"github.com/muster-fleet/muster/server/controller/alerts"
 	"github.com/muster-fleet/muster/server/port"
 	"github.com/muster-fleet/muster/server/replica"
 	"github.com/muster-fleet/muster/server/rpc"
@@ -48,6 +49,7 @@ type peer struct {
 	gossipAddress string
 	replica       *replica.Replica
 	rpc           *rpc.Server
+	notifier      alerts.Notifier
 	// tasks run for as long as the server does, and loops while it leads.
 	tasks []func(context.Context) error
 	loops []controller.Loop
@@ -104,6 +106,9 @@ func (p *peer) wire() error {
 	api.RegisterConfigsServer(p.rpc, service.Configs{Core: core})
 	api.RegisterEventsServer(p.rpc, service.Events{Core: core})
 	api.RegisterLocksServer(p.rpc, service.Locks{Core: core})
+	api.RegisterWorkflowsServer(p.rpc, service.Workflows{Core: core})
+	api.RegisterAlertsServer(p.rpc, service.Alerts{Core: core, Notifier: &p.notifier})
+	p.loops = append(p.loops, p.notifier.Lead)
 	nodepb.RegisterMembershipServer(p.rpc, service.Membership{Core: core})
 	p.tasks = append(p.tasks, p.takeSeat, p.rememberServers)
 	return p.wireFiles(core)

@@ -54,6 +54,45 @@ func local_request_Alerts_ListAlerts_0(ctx context.Context, marshaler runtime.Ma
 	return msg, metadata, err
 }
 
+func request_Alerts_Unmute_0(ctx context.Context, marshaler runtime.Marshaler, client extApi.AlertsClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+	var (
+		protoReq extApi.UnmuteRequest
+		metadata runtime.ServerMetadata
+		err      error
+	)
+	val, ok := pathParams["run"]
+	if !ok {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "missing parameter %s", "run")
+	}
+	protoReq.Run, err = runtime.String(val)
+	if err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "type mismatch, parameter: %s, error: %v", "run", err)
+	}
+	if req.Body != nil {
+		_, _ = io.Copy(io.Discard, req.Body)
+	}
+	msg, err := client.Unmute(ctx, &protoReq, grpc.Header(&metadata.HeaderMD), grpc.Trailer(&metadata.TrailerMD))
+	return msg, metadata, err
+}
+
+func local_request_Alerts_Unmute_0(ctx context.Context, marshaler runtime.Marshaler, server extApi.AlertsServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+	var (
+		protoReq extApi.UnmuteRequest
+		metadata runtime.ServerMetadata
+		err      error
+	)
+	val, ok := pathParams["run"]
+	if !ok {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "missing parameter %s", "run")
+	}
+	protoReq.Run, err = runtime.String(val)
+	if err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "type mismatch, parameter: %s, error: %v", "run", err)
+	}
+	msg, err := server.Unmute(ctx, &protoReq)
+	return msg, metadata, err
+}
+
 func request_Alerts_SetReceiver_0(ctx context.Context, marshaler runtime.Marshaler, client extApi.AlertsClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
 		protoReq extApi.Receiver
@@ -134,7 +173,7 @@ func local_request_Alerts_ListReceivers_0(ctx context.Context, marshaler runtime
 
 func request_Alerts_RemoveReceiver_0(ctx context.Context, marshaler runtime.Marshaler, client extApi.AlertsClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
-		protoReq extApi.ReceiverRequest
+		protoReq extApi.ReceiverName
 		metadata runtime.ServerMetadata
 		err      error
 	)
@@ -155,7 +194,7 @@ func request_Alerts_RemoveReceiver_0(ctx context.Context, marshaler runtime.Mars
 
 func local_request_Alerts_RemoveReceiver_0(ctx context.Context, marshaler runtime.Marshaler, server extApi.AlertsServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
-		protoReq extApi.ReceiverRequest
+		protoReq extApi.ReceiverName
 		metadata runtime.ServerMetadata
 		err      error
 	)
@@ -173,7 +212,7 @@ func local_request_Alerts_RemoveReceiver_0(ctx context.Context, marshaler runtim
 
 func request_Alerts_TestReceiver_0(ctx context.Context, marshaler runtime.Marshaler, client extApi.AlertsClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
-		protoReq extApi.ReceiverRequest
+		protoReq extApi.ReceiverName
 		metadata runtime.ServerMetadata
 		err      error
 	)
@@ -194,7 +233,7 @@ func request_Alerts_TestReceiver_0(ctx context.Context, marshaler runtime.Marsha
 
 func local_request_Alerts_TestReceiver_0(ctx context.Context, marshaler runtime.Marshaler, server extApi.AlertsServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
-		protoReq extApi.ReceiverRequest
+		protoReq extApi.ReceiverName
 		metadata runtime.ServerMetadata
 		err      error
 	)
@@ -235,6 +274,26 @@ func RegisterAlertsHandlerServer(ctx context.Context, mux *runtime.ServeMux, ser
 			return
 		}
 		forward_Alerts_ListAlerts_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+	})
+	mux.Handle(http.MethodDelete, pattern_Alerts_Unmute_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		var stream runtime.ServerTransportStream
+		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/muster.v1.Alerts/Unmute", runtime.WithHTTPPathPattern("/v1/runs/{run}/mutes"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := local_request_Alerts_Unmute_0(annotatedContext, inboundMarshaler, server, req, pathParams)
+		md.HeaderMD, md.TrailerMD = metadata.Join(md.HeaderMD, stream.Header()), metadata.Join(md.TrailerMD, stream.Trailer())
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_Alerts_Unmute_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
 	mux.Handle(http.MethodPut, pattern_Alerts_SetReceiver_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
@@ -373,6 +432,23 @@ func RegisterAlertsHandlerClient(ctx context.Context, mux *runtime.ServeMux, cli
 		}
 		forward_Alerts_ListAlerts_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
+	mux.Handle(http.MethodDelete, pattern_Alerts_Unmute_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/muster.v1.Alerts/Unmute", runtime.WithHTTPPathPattern("/v1/runs/{run}/mutes"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := request_Alerts_Unmute_0(annotatedContext, inboundMarshaler, client, req, pathParams)
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_Alerts_Unmute_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+	})
 	mux.Handle(http.MethodPut, pattern_Alerts_SetReceiver_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
@@ -446,6 +522,7 @@ func RegisterAlertsHandlerClient(ctx context.Context, mux *runtime.ServeMux, cli
 
 var (
 	pattern_Alerts_ListAlerts_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "alerts"}, ""))
+	pattern_Alerts_Unmute_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 1, 0, 4, 1, 5, 2, 2, 3}, []string{"v1", "runs", "run", "mutes"}, ""))
 	pattern_Alerts_SetReceiver_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 1, 0, 4, 1, 5, 2}, []string{"v1", "receivers", "name"}, ""))
 	pattern_Alerts_ListReceivers_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "receivers"}, ""))
 	pattern_Alerts_RemoveReceiver_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 1, 0, 4, 1, 5, 2}, []string{"v1", "receivers", "name"}, ""))
@@ -454,6 +531,7 @@ var (
 
 var (
 	forward_Alerts_ListAlerts_0     = runtime.ForwardResponseMessage
+	forward_Alerts_Unmute_0         = runtime.ForwardResponseMessage
 	forward_Alerts_SetReceiver_0    = runtime.ForwardResponseMessage
 	forward_Alerts_ListReceivers_0  = runtime.ForwardResponseMessage
 	forward_Alerts_RemoveReceiver_0 = runtime.ForwardResponseMessage

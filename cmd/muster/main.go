@@ -7,11 +7,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/cmd/muster/admincmd"
+	"github.com/muster-fleet/muster/cmd/muster/alertcmd"
 	"github.com/muster-fleet/muster/cmd/muster/cli"
 	"github.com/muster-fleet/muster/cmd/muster/configcmd"
 	"github.com/muster-fleet/muster/cmd/muster/devcmd"
 	"github.com/muster-fleet/muster/cmd/muster/lockcmd"
 	"github.com/muster-fleet/muster/cmd/muster/servercmd"
+	"github.com/muster-fleet/muster/cmd/muster/workflowcmd"
 )
 
 func main() {
@@ -22,12 +24,14 @@ func main() {
 To try it on this machine, start with "muster dev".`,
 	}
 	cli.AddGroup(root, "Work with the fleet",
+		workflowcmd.New(),
 		lockcmd.New(),
 		configcmd.New(),
 	)
 	cli.AddGroup(root, "Look after the cluster",
 		admincmd.Status(),
 		admincmd.Events(),
+		alertcmd.New(),
 		admincmd.Cluster(),
 		admincmd.Token(),
 		admincmd.Context(),

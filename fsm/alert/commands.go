@@ -101,7 +101,7 @@ func (s *State) mute(tx *txn.Tx, mute *statepb.Mute) error {
 
 func (s *State) unmute(tx *txn.Tx, run string, hosts []string) {
 	slices.Sort(hosts)
-	for _, old := range owned(s.mutes, run) {
+	for _, old := range s.MutesOf(run) {
 		mute := old.CloneVT()
 		mute.Hosts = slices.DeleteFunc(mute.Hosts, func(host string) bool {
 			_, found := slices.BinarySearch(hosts, host)
@@ -115,7 +115,7 @@ func (s *State) unmute(tx *txn.Tx, run string, hosts []string) {
 func (s *State) upkeep(tx *txn.Tx, renew []string) {
 	now := tx.Wall.UnixNano()
 	for _, run := range renew {
-		for _, old := range owned(s.mutes, run) {
+		for _, old := range s.MutesOf(run) {
 			if len(old.Hosts) > 0 {
 				mute := old.CloneVT()
 				mute.WallExpires = now + mute.Duration

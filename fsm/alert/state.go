@@ -95,6 +95,9 @@ func (s *State) Receivers() iter.Seq[*api.Receiver] { return s.receivers.Values(
 // Mutes ranges over them by run and step. Some may have lapsed.
 func (s *State) Mutes() iter.Seq[*statepb.Mute] { return s.mutes.Values() }
 
+// MutesOf returns those of one run.
+func (s *State) MutesOf(run string) []*statepb.Mute { return owned(s.mutes, run) }
+
 // Failures ranges over the alerts of steps by run and step. Some may have lapsed.
 func (s *State) Failures() iter.Seq[*statepb.StepFailure] { return s.failures.Values() }
 

@@ -36,11 +36,13 @@ const (
 // gateways are the services that have HTTP routes.
 var gateways = []func(context.Context, *runtime.ServeMux, *grpc.ClientConn) error{
 	gateway.RegisterAccessHandler,
+	gateway.RegisterAlertsHandler,
 	gateway.RegisterClusterHandler,
 	gateway.RegisterConfigsHandler,
 	gateway.RegisterEventsHandler,
 	gateway.RegisterFilesHandler,
 	gateway.RegisterLocksHandler,
+	gateway.RegisterWorkflowsHandler,
 }
 
 // newHTTPServer turns HTTP into gRPC calls on this same server, over a pipe in memory.
