@@ -1,0 +1,138 @@
+package fault
+
+import (
+	"bytes"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/muster-fleet/muster/jepsen/testbed"
+)
+
+var kill = Nemesis{Name: "kill", layer: servers, faults: []fault{
+	{"kill leader", killed(leader)},
+	{"kill minority", killed(minority)},
+	{"kill all", killed(allServers)},
+}}
+
+var pause = Nemesis{Name: "pause", layer: servers, faults: []fault{
+	{"pause leader", frozen(leader)},
+	{"pause minority", frozen(minority)},
+	{"pause all", frozen(allServers)},
+}}
+
+var restart = Nemesis{Name: "restart", layer: servers, faults: []fault{
+	{"rolling restart", rollingRestart},
+}}
+
+var snapshot = Nemesis{Name: "snapshot", Needs: testbed.Needs{Snapshots: true}, layer: servers, faults: []fault{
+	{"snapshot install", snapshotInstall},
+}}
+
+var agentFaults = Nemesis{Name: "agent", Needs: testbed.Needs{Agents: true}, layer: agents, faults: []fault{
+	{"kill agents", killed(someAgents)},
+	{"freeze agents", longer(frozen(someAgents))},
+	{"kill relay", killed(relay)},
+	{"freeze relay", longer(frozen(relay))},
+	{"stop agents", stopped(someAgents)},
+}}
+
+var clientFaults = Nemesis{Name: "client", layer: clients, faults: []fault{
+	{"kill clients", killed(someClients)},
+	{"freeze clients", longer(frozen(someClients))},
+}}
+
+func someAgents(s *strike) []*testbed.Node { return s.some(s.Hosts, 1+s.random.IntN(len(s.Hosts)/2)) }
+
+func relay(s *strike) []*testbed.Node { return s.some(s.Hosts[:2], 1) }
+
+func someClients(s *strike) []*testbed.Node {
+	return s.some(s.Clients, 1+s.random.IntN(len(s.Clients)-1))
+}
+
+// longer doubles a fault's length, so that it outlasts leases and heartbeats.
+func longer(inject func(*strike) error) func(*strike) error {
+	return func(s *strike) error {
+		s.length *= 2
+		return inject(s)
+	}
+}
+
+func killed(choose choice) func(*strike) error {
+	return func(s *strike) error {
+		nodes := s.pick(choose)
+		s.kill(nodes)
+		s.hold()
+		return s.Revive(nodes...)
+	}
+}
+
+// kill signals all the nodes before it waits for any.
+func (s *strike) kill(nodes []*testbed.Node) {
+	s.Doom(nodes...)
+	for _, node := range nodes {
+		node.Signal(syscall.SIGKILL)
+	}
+	for _, node := range nodes {
+		<-node.Exited()
+	}
+}
+
+func frozen(choose choice) func(*strike) error {
+	return func(s *strike) error {
+		for _, node := range s.pick(choose) {
+			node.Freeze()
+			defer node.Thaw()
+		}
+		s.hold()
+		return nil
+	}
+}
+
+func stopped(choose choice) func(*strike) error {
+	return func(s *strike) error {
+		nodes := s.pick(choose)
+		s.Doom(nodes...)
+		for _, node := range nodes {
+			node.Stop()
+		}
+		s.hold()
+		return s.Revive(nodes...)
+	}
+}
+
+// rollingRestart is a hasty operator's: it does not wait for one server to be healthy before it stops the next.
+func rollingRestart(s *strike) error {
+	return each(s.pick(func(s *strike) []*testbed.Node { return s.some(s.Servers, len(s.Servers)) }), func(server *testbed.Node) error {
+		s.Doom(server)
+		server.Stop()
+		defer sleep(s.ctx, s.length/time.Duration(len(s.Servers)))
+		return s.Revive(server)
+	})
+}
+
+// snapshotInstall keeps a follower down until the log has moved on without it. Half the time it
+// is killed once more as it catches up.
+func snapshotInstall(s *strike) error {
+	const catchUp = 300 * time.Millisecond
+	nodes := s.pick(follower)
+	before := installs(nodes[0])
+	s.kill(nodes)
+	s.hold()
+	if s.random.IntN(2) == 0 {
+		if err := s.Revive(nodes...); err != nil {
+			return err
+		}
+		sleep(s.ctx, time.Duration(s.random.Int64N(int64(catchUp))))
+		s.kill(nodes)
+	}
+	err := s.Revive(nodes...)
+	sleep(s.ctx, 3*catchUp)
+	s.note("snapshots installed: %d", installs(nodes[0])-before)
+	return err
+}
+
+func installs(server *testbed.Node) int {
+	log, _ := os.ReadFile(server.LogFile) // The count is for the report only.
+	return bytes.Count(log, []byte("Installed remote snapshot"))
+}

@@ -1,0 +1,226 @@
+// Package testbed is the system under test: servers, agents and client processes, with the handles
+// that faults pull. Everything that it writes goes into the working folder.
+package testbed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/muster-fleet/muster/cmd/muster/devcluster"
+	"github.com/muster-fleet/muster/jepsen/network"
+)
+
+// ClusterDir holds the nodes' folders and logs.
+const ClusterDir = "cluster"
+
+// Node is one process.
+type Node = devcluster.Node
+
+// Needs is what a workload or a fault asks of the bed.
+type Needs struct {
+	// Network gives each process a namespace.
+	Network bool
+	// Hooks asks for a binary built with the tag chaos, and turns them on.
+	Hooks bool
+	// Agents starts agents, some of which are relays.
+	Agents bool
+	// Snapshots makes servers compact their logs about every second.
+	Snapshots bool
+}
+
+// And returns what meets both needs.
+func (n Needs) And(other Needs) Needs {
+	return Needs{n.Network || other.Network, n.Hooks || other.Hooks, n.Agents || other.Agents, n.Snapshots || other.Snapshots}
+}
+
+const (
+	relayCount      = 2
+	leafCount       = 4
+	snapshotEntries = 64
+)
+
+// Bed is a running cluster with its clients.
+type Bed struct {
+	*devcluster.Cluster
+	// Relays are the first of Hosts.
+	Relays []*Node
+	// Clients has one process for each server.
+	Clients []*Node
+	// Network is nil unless it was asked for.
+	Network *network.Network
+
+	places map[string]devcluster.Placement
+
+	mu      sync.Mutex
+	doomed  map[*Node]bool
+	crashes []string
+	orders  map[*Node][]string
+}
+
+// Start returns once the cluster is healthy. The clients are not started yet.
+func Start(ctx context.Context, binary string, servers int, needs Needs) (*Bed, error) {
+	b := &Bed{places: map[string]devcluster.Placement{}, doomed: map[*Node]bool{}, orders: map[*Node][]string{}}
+	if err := b.place(servers, needs); err != nil {
+		return nil, err
+	}
+	options := devcluster.Options{
+		Binary: binary, Dir: ClusterDir, Servers: servers,
+		Place: func(name string) devcluster.Placement { return b.places[name] },
+	}
+	if needs.Snapshots {
+		options.ServerArgs = []string{"--snapshot-entries", strconv.Itoa(snapshotEntries)}
+	}
+	var err error
+	if b.Cluster, err = devcluster.Start(ctx, options); err != nil {
+		return nil, err
+	}
+	if needs.Agents {
+		if err := b.startAgents(ctx); err != nil {
+			b.Close()
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+func (b *Bed) place(servers int, needs Needs) (err error) {
+	names := slices.Concat(numbered("server", servers), numbered("client", servers))
+	if needs.Agents {
+		names = append(names, numbered("host", relayCount+leafCount)...)
+	}
+	if needs.Network {
+		if b.Network, err = network.New(); err != nil {
+			return err
+		}
+	}
+	for _, name := range names {
+		var place devcluster.Placement
+		if needs.Network {
+			if place.IP, place.Wrapper, err = b.Network.Add(name); err != nil {
+				return err
+			}
+		}
+		if needs.Hooks {
+			place.Env = []string{"MUSTER_CHAOS=" + controlFile(name)}
+		}
+		b.places[name] = place
+	}
+	return nil
+}
+
+func (b *Bed) startAgents(ctx context.Context) error {
+	_, err := b.AddHosts(ctx, relayCount+leafCount)
+	return err
+}
+
+// StartClients starts one process for each server. command returns the arguments of each.
+func (b *Bed) StartClients(command func(name string, server *Node) []string) error {
+	for i, name := range numbered("client", len(b.Servers)) {
+		node := &Node{Name: name, LogFile: b.Path(name + ".log"), Argv: slices.Concat(b.places[name].Wrapper, command(name, b.Servers[i]))}
+		b.Clients = append(b.Clients, node)
+		if err := node.Start(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// StopClients asks the clients to finish, and waits until they have.
+func (b *Bed) StopClients() {
+	b.noteCrashes()
+	b.Doom(b.Clients...)
+	var stopping sync.WaitGroup
+	for _, node := range b.Clients {
+		stopping.Go(node.Stop)
+	}
+	stopping.Wait()
+	b.Clients = nil
+}
+
+// All returns every process.
+func (b *Bed) All() []*Node { return slices.Concat(b.Nodes(), b.Clients) }
+
+// Doom says that the nodes are about to end, so that this does not count as a crash.
+func (b *Bed) Doom(nodes ...*Node) {
+	b.noteCrashes()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, node := range nodes {
+		b.doomed[node] = true
+	}
+}
+
+// Revive starts those of the nodes that are not running.
+func (b *Bed) Revive(nodes ...*Node) (err error) {
+	b.noteCrashes()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, node := range nodes {
+		if !node.Running() {
+			err = errors.Join(err, node.Start())
+		}
+		delete(b.doomed, node)
+	}
+	return err
+}
+
+// Crashes describes each end of a process that no fault had called for.
+func (b *Bed) Crashes() []string {
+	b.noteCrashes()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.crashes)
+}
+
+func (b *Bed) noteCrashes() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, node := range b.All() {
+		if !node.Running() && !b.doomed[node] {
+			b.doomed[node] = true
+			b.crashes = append(b.crashes, fmt.Sprintf("%s exited by itself:\n%s", node.Name, node.LogTail(3)))
+		}
+	}
+}
+
+// Close kills every process.
+func (b *Bed) Close() {
+	for _, node := range b.Clients {
+		node.Kill()
+	}
+	b.Kill()
+}
+
+// Tidy removes the nodes' data and credentials, and keeps their logs.
+func Tidy() error {
+	entries, err := os.ReadDir(ClusterDir)
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) != ".log" {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(ClusterDir, entry.Name())))
+		}
+	}
+	return err
+}
+
+// Names returns the names of the nodes.
+func Names(nodes []*Node) []string {
+	names := make([]string, len(nodes))
+	for i, node := range nodes {
+		names[i] = node.Name
+	}
+	return names
+}
+
+func numbered(role string, count int) []string {
+	names := make([]string, count)
+	for i := range names {
+		names[i] = fmt.Sprintf("%s-%d", role, i+1)
+	}
+	return names
+}
