@@ -14,6 +14,11 @@ const (
 	PlanFiles = 1000
 	// WorkflowParams is how many parameters one workflow may declare.
 	WorkflowParams = 256
+	// WorkflowEnumValues is how many choices one parameter may list.
+	WorkflowEnumValues = 1000
+	// WorkflowReadBytes bounds the text that loops and uses make the compiler
+	// read again, whether or not it reaches the plan.
+	WorkflowReadBytes = 16 * PlanBytes
 	// WorkflowUseDepth is how long a chain of workflows using one another may be.
 	WorkflowUseDepth = 16
 	// WorkflowTreeDepth is how deeply the compiler nests sequence and parallel

@@ -60,7 +60,7 @@ func TestMistakes(t *testing.T) {
 
 		// Parameters and expressions.
 		{"params:\n  v: {type: string}" + ok, "", `2:3: missing parameter "v"; give it with -p v=VALUE`},
-		{"params: {version: {default: a}}" + ok, "verison=1", `no parameter "verison"; did you mean "version"?`},
+		{"params: {version: {default: a}}" + ok, "versiom=1", `no parameter "versiom"; did you mean "version"?`},
 		{"params: {n: {type: number}}" + ok, "n=ten", `parameter "n" must be a number`},
 		{"params: {n: {type: bool, default: no}}" + ok, "", `1:35: parameter "n" must be true or false`},
 		{"params: {n: {enum: [a, b]}}" + ok, "n=c", `parameter "n" must be one of a, b, not "c"`},
@@ -100,6 +100,7 @@ func TestMistakes(t *testing.T) {
 		// Limits.
 		{"steps: [{for_each: &h " + hundred + ", sequence: [{for_each: *h, use: doubling.yaml, with: {n: *h}}]}]", "", "the workflow expands to more than"},
 		{"steps: [{for_each: &h " + hundred + ", sequence: [{for_each: *h, shell: " + strings.Repeat("x", 100_000) + "}]}]", "", "expands to more than 6 MiB"},
+		{"steps: [{for_each: &h " + hundred + ", sequence: [{for_each: *h, sequence: [{run: [x], description: " + strings.Repeat("x", 100_000) + "}]}]}]", "", "expands to more than 6 MiB"},
 	} {
 		options := params()
 		if c.param != "" {

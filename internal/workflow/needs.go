@@ -65,7 +65,7 @@ func sortByNeeds(needs [][]int) (order, cycle []int) {
 	visit = func(node int) bool {
 		switch state[node] {
 		case onPath:
-			cycle = append(path[slices.Index(path, node):], node)
+			cycle = slices.Concat(path[slices.Index(path, node):], []int{node})
 			return false
 		case unseen:
 			state[node], path = onPath, append(path, node)

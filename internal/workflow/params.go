@@ -73,7 +73,7 @@ func (c *compiler) param(doc *document, f yamldoc.Field) param {
 			c.errs.Addf(kind.Pos, "unknown type %.40q; %s", kind.Text, yamldoc.Hint(kind.Text, paramTypes))
 		}
 	}
-	p.Description = c.scalar(n.Get("description"), "description")
+	p.Description = c.description(n)
 	p.Secret = c.flag(at, n.Get("secret"), "secret")
 	fallback, required, enum := n.Get("default"), n.Get("required"), n.Get("enum")
 	p.Required = c.flag(at, required, "required") || required == nil && fallback == nil
@@ -81,8 +81,9 @@ func (c *compiler) param(doc *document, f yamldoc.Field) param {
 		p.Enum = append(p.Enum, c.scalar(choice, "an element of enum"))
 	}
 	switch {
-	case enum != nil && enum.Kind == yamldoc.List && len(enum.Items) == 0:
-		c.errs.Addf(enum.Pos, "enum lists no value, so none could be given")
+	case enum != nil && enum.Kind == yamldoc.List && (len(enum.Items) == 0 || len(enum.Items) > limits.WorkflowEnumValues):
+		c.errs.Addf(enum.Pos, "enum must list from 1 to %d values", limits.WorkflowEnumValues)
+		p.Enum = nil
 	case p.GetSecret() && (p.GetType() != typeString || enum != nil || fallback != nil):
 		c.errs.Addf(f.Pos, "the secret parameter %q must be a string with no default or enum, since those are shown with the workflow", f.Key)
 	case fallback != nil && p.GetRequired():
@@ -216,7 +217,7 @@ func (c *compiler) bind(doc *document, declared []param, args []argument, caller
 	scope := &api.Scope{Workflow: c.workflowName(doc)}
 	given := map[string]argument{}
 	for _, arg := range args {
-		if given[arg.name] = arg; !slices.Contains(names, arg.name) {
+		if given[arg.name] = arg; !slices.Contains(names, arg.name) && !c.errs.Full() {
 			c.errs.Addf(arg.pos, "workflow %s has no parameter %.80q; %s", scope.GetWorkflow(), arg.name, yamldoc.Hint(arg.name, names))
 		}
 	}

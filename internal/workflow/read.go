@@ -13,6 +13,9 @@ import (
 	"github.com/muster-fleet/muster/internal/yamldoc"
 )
 
+// nodeBytes is what a value counts toward limits.WorkflowReadBytes, beside its text.
+const nodeBytes = 16
+
 // The readers in this file take nil for a key that is absent, and return a zero
 // value for it. `what` names the value in errors.
 
@@ -78,6 +81,7 @@ func (c *compiler) isScalar(n *yamldoc.Node, what string) bool {
 	case strings.ContainsRune(n.Text, 0):
 		c.errs.Addf(n.Pos, "%s holds a NUL character, which no command can receive", what)
 	default:
+		c.read += nodeBytes + len(n.Text)
 		return true
 	}
 	return false
@@ -89,6 +93,14 @@ func (c *compiler) scalar(n *yamldoc.Node, what string) string {
 		return ""
 	}
 	return n.Text
+}
+
+// description reads that of a workflow, parameter or step. It may be left blank.
+func (c *compiler) description(of *yamldoc.Node) string {
+	if n := of.Get("description"); n != nil && n.Kind != yamldoc.Null {
+		return c.scalar(n, "description")
+	}
+	return ""
 }
 
 // name reads the name of a workflow, step or parameter.

@@ -27,7 +27,9 @@ func TestSchemaHasTheParsersKeys(t *testing.T) {
 	}
 	schema.Definitions[""] = schema
 	for name := range workflow.Keys {
-		schema.Definitions[name] = schema.Definitions[name]
+		if _, ok := schema.Definitions[name]; !ok {
+			t.Errorf("the schema lacks %q", name)
+		}
 	}
 	for name, definition := range schema.Definitions {
 		got, want := slices.Sorted(maps.Keys(definition.Properties)), slices.Sorted(slices.Values(workflow.Keys[name]))

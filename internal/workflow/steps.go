@@ -81,7 +81,7 @@ func (c *compiler) step(at place, n *yamldoc.Node, index int) *block {
 		return failed
 	}
 	c.errs.Add(n.UnknownKeys(stepKeys...)...)
-	c.scalar(n.Get("description"), "description")
+	c.description(n)
 	id := c.stepID(at.doc, n.Get("id"))
 	kind, ok := c.kindOf(n)
 	if !ok {
@@ -156,6 +156,9 @@ func (c *compiler) loop(at place, n *yamldoc.Node, kind kind, id string) *block 
 		c.checkOnly(at, n, kind, id)
 	}
 	for _, item := range items {
+		if len(c.errs) > 0 && len(loop.children) > 0 {
+			break // There will be no plan, and further items would mostly repeat the mistakes of the first.
+		}
 		text, _ := c.settle(item, source, "an item of for_each")
 		inner := at
 		inner.item, inner.suffix = &item, at.suffix+"["+itemID(text)+"]"

@@ -81,15 +81,20 @@ func (b *textBuilder) add(v value) {
 			b.literal.WriteString(p.Literal)
 			continue
 		}
-		b.done.parts = append(b.value().parts, part)
+		b.flush()
+		b.done.parts = append(b.done.parts, part)
 	}
 }
 
-func (b *textBuilder) value() value {
+func (b *textBuilder) flush() {
 	if b.literal.Len() > 0 {
 		b.done.parts = append(b.done.parts, literal(b.literal.String()).parts...)
 		b.literal.Reset()
 	}
+}
+
+func (b *textBuilder) value() value {
+	b.flush()
 	return b.done
 }
 

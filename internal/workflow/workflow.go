@@ -144,8 +144,9 @@ type compiler struct {
 	// cleanups are the guarded copies of used workflows' finally lists.
 	cleanups []*block
 
-	nodes, bytes int
-	exhausted    bool
+	// nodes and bytes measure the plan so far, and read the source gone through.
+	nodes, bytes, read int
+	exhausted          bool
 }
 
 // document is one instance of a workflow file: the top one, or one use of another.
@@ -203,7 +204,7 @@ func (c *compiler) parse(source Source) *yamldoc.Node {
 func (c *compiler) workflow(doc *document) {
 	plan := c.out.Plan
 	plan.Name = c.workflowName(doc)
-	c.out.Description = c.scalar(doc.root.Get("description"), "description")
+	c.out.Description = c.description(doc.root)
 	declared := c.declare(doc)
 	for _, p := range declared {
 		c.out.Params = append(c.out.Params, p.WorkflowParam)
@@ -232,7 +233,7 @@ func (c *compiler) spend(pos yamldoc.Pos, nodes, bytes int) bool {
 	case c.exhausted || c.errs.Full() || c.outage != nil:
 	case c.nodes > limits.PlanNodes:
 		c.errs.Addf(pos, "the workflow expands to more than %d steps; split it into several runs", limits.PlanNodes)
-	case c.bytes > limits.PlanBytes:
+	case c.bytes > limits.PlanBytes || c.read > limits.WorkflowReadBytes:
 		c.errs.Addf(pos, "the workflow expands to more than %d MiB; move long text into scripts, or split it into several runs", limits.PlanBytes>>20)
 	default:
 		return true

@@ -103,7 +103,7 @@ finally:
   - {id: loud, unmute: true}
 `
 	const want = `upgrade  (sequence)
-├─ precheck  shell test -w . …
+├─ precheck  shell test -w . ↵ df -P .
 ├─ mute-2  mute for 30m
 ├─ deliver  (parallel)
 │  ├─ binary  push app to bin/app  [on role=web]

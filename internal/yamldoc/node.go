@@ -76,7 +76,7 @@ func (n *Node) True() bool { return n != nil && n.Kind == Bool && strings.EqualF
 func (n *Node) UnknownKeys(known ...string) Errors {
 	var errs Errors
 	for _, f := range n.Fields {
-		if !slices.Contains(known, f.Key) {
+		if !slices.Contains(known, f.Key) && !errs.Full() {
 			errs.Addf(f.Pos, "unknown key %q; %s", f.Key, Hint(f.Key, known))
 		}
 	}

@@ -15,6 +15,9 @@ import (
 const nodeWeight = 16
 
 func parseYAML(name, text string) (*Node, error) {
+	if strings.HasPrefix(strings.TrimSpace(text), "//") {
+		return nil, Pos{name, 1, 1}.Errorf("JSON has no comments, and those of YAML start with #")
+	}
 	r := yamlReader{file: name, anchors: map[*yaml.Node]anchor{}}
 	root := &Node{Pos: Pos{name, 1, 1}}
 	for documents := yaml.NewDecoder(strings.NewReader(text)); ; {
@@ -52,8 +55,15 @@ func syntaxError(name, text string, err error) error {
 		line = lines[pos.Line-1]
 	}
 	switch {
+	case strings.HasPrefix(message, "unknown anchor"): // The library quotes it, and it may be a password.
+		message = "this alias names no anchor; put quotes around a value that starts with *"
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		message += "; indent with spaces, not tabs"
+	case strings.HasPrefix(line, "```"):
+		message += "; remove the Markdown fence"
+	case strings.Contains(text, ":\u00a0"):
+		pos = Pos{name, 1, 1}.After(text[:strings.Index(text, ":\u00a0")+1])
+		message = "this is a no-break space; replace it with an ordinary one"
 	case strings.Contains(line, "${{") && strings.Contains(load.ContextMsg, "flow"):
 		message += `; inside [ ] or { }, put quotes around a value that holds ${{ }}`
 	case strings.HasPrefix(message, "mapping values are not allowed"):
@@ -86,7 +96,7 @@ func (r *yamlReader) value(y *yaml.Node, depth int) (*Node, error) {
 		return r.alias(y, depth)
 	}
 	if y.Tag == "!" || y.Style&yaml.TaggedStyle != 0 && y.Tag != "!!str" {
-		return nil, r.pos(y).Errorf("the tag %q is not supported; put quotes around a value that starts with !", y.Tag)
+		return nil, r.pos(y).Errorf("tags are not supported; put quotes around a value that starts with !")
 	}
 	weight, deepest := r.weight, r.deepest
 	r.weight += nodeWeight + len(y.Value)

@@ -22,13 +22,13 @@ func action(step *api.Step) string {
 	case *api.Step_Run:
 		text = "run " + commandLine(a.Run.GetArgv())
 	case *api.Step_Shell:
-		text = "shell " + firstLine(a.Shell.GetText())
+		text = "shell " + oneLine(a.Shell.GetText())
 	case *api.Step_Script:
 		text = "script " + a.Script.GetFile().GetName() + " " + commandLine(a.Script.GetArgs())
 	case *api.Step_Push:
 		text = "push " + a.Push.GetFile().GetName() + " to " + plantext.Show(a.Push.GetDest())
 	case *api.Step_Wait:
-		if text = "wait until " + firstLine(a.Wait.GetUntil()); a.Wait.GetUntil() == "" {
+		if text = "wait until " + oneLine(a.Wait.GetUntil()); a.Wait.GetUntil() == "" {
 			text = "wait " + Duration(a.Wait.GetDuration().AsDuration())
 		}
 	case *api.Step_Reboot:
@@ -36,7 +36,7 @@ func action(step *api.Step) string {
 	case *api.Step_RestartAgent:
 		text = "restart the agent"
 	case *api.Step_Approve:
-		text = "approve " + firstLine(a.Approve.GetMessage())
+		text = "approve " + oneLine(a.Approve.GetMessage())
 	case *api.Step_Mute:
 		text = "mute for " + Duration(a.Mute.GetDuration().AsDuration())
 	case *api.Step_Unmute:
@@ -84,13 +84,7 @@ func commandLine(argv []*api.Text) string {
 	return strings.Join(words, " ")
 }
 
-func firstLine(text string) string {
-	line, _, more := strings.Cut(strings.TrimSpace(text), "\n")
-	if more {
-		return line + " …"
-	}
-	return line
-}
+func oneLine(text string) string { return strings.ReplaceAll(strings.TrimSpace(text), "\n", " ↵ ") }
 
 // printable keeps users' text from acting on a terminal or breaking a line.
 func printable(text string) string {
