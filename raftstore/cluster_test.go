@@ -189,12 +189,14 @@ func (c *cluster) kill(s *server) {
 func (s *server) stall(t testing.TB) (resume func()) {
 	resumed := make(chan struct{})
 	s.fault.Store(new(func() error {
-		<-resumed
-		return nil
+		select {
+		case <-resumed:
+			return nil
+		case <-t.Context().Done():
+			return errClosed
+		}
 	}))
-	resume = sync.OnceFunc(func() { close(resumed) })
-	t.Cleanup(resume)
-	return resume
+	return func() { close(resumed) }
 }
 
 func (c *cluster) running() []*server {

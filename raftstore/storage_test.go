@@ -51,16 +51,14 @@ func TestWriteWaitsForTheSyncOfLeaderAndMajority(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, test.size, steady)
-			resumed := make(chan struct{})
-			defer close(resumed)
 			for _, i := range test.stalled {
 				s := c.servers[i]
 				_, last := s.storage.log.Bounds()
 				s.fault.Store(new(func() error { // lets the write pass, and stops the sync
 					if _, now := s.storage.log.Bounds(); now > last {
-						<-resumed
+						<-t.Context().Done()
 					}
-					return nil
+					return t.Context().Err()
 				}))
 			}
 			expectBlocked(t, func(ctx context.Context) error { return c.servers[0].write(ctx, "a") })
