@@ -17,7 +17,7 @@ ANNOTATIONS := github.com/grpc-ecosystem/grpc-gateway@v1.16.0
 # need builds each tool that is not on the PATH into bin/tools.
 need = for tool in $(1); do command -v $$(basename $${tool%@*}) >/dev/null || GOBIN=$(TOOLS) go install $$tool || exit; done
 
-.PHONY: build demo test lint generate
+.PHONY: build demo test lint generate bench
 
 build:
 	go build -o bin/muster ./cmd/muster
@@ -35,6 +35,11 @@ lint:
 	go vet ./...
 	golangci-lint run
 
+# ONLY=GROUP runs one group, JSON=FILE saves the results, and ARGS takes the flags of bin/bench.
+bench: build
+	go -C bench build -o ../bin/ ./...
+	bin/bench -only '$(ONLY)' -json '$(JSON)' $(ARGS)
+
 generate: api/proto/google
 	@$(call need,$(GENERATORS))
 	rm -rf bin/gateway
@@ -47,6 +52,6 @@ api/proto/google:
 	cp $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/annotations.proto $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/http.proto $@/api
 
 # Runs the commands that the docs show. Needs bash and curl.
-.PHONY: test-docs
+.PHONY: test-docs bench
 test-docs:
 	go test -count=1 -tags docs -run TestManual ./cmd/muster/e2e
