@@ -128,7 +128,9 @@ func (l *lowering) add(step *api.Step, needs []uint32) uint32 {
 	return uint32(len(l.steps) - 1)
 }
 
-func distinct(steps []uint32) []uint32 { return slices.Compact(slices.Sorted(slices.Values(steps))) }
+func distinct[I int | uint32](indexes []I) []I {
+	return slices.Compact(slices.Sorted(slices.Values(indexes)))
+}
 
 // draw appends b and what is under it to the tree, and returns its index.
 func (l *lowering) draw(b *block) uint32 {

@@ -1,6 +1,9 @@
 package workflow
 
 import (
+	"fmt"
+	"slices"
+
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/internal/limits"
 )
@@ -27,13 +30,80 @@ func (g dag) tree(depth int) *block {
 		kind, part = api.ControlNode_sequence, g.stages()
 	}
 	if part == nil || depth == limits.WorkflowTreeDepth {
-		return &block{kind: api.ControlNode_graph, children: g.blocks, needs: g.needs}
+		return g.tangle(depth)
 	}
 	var children []*block
 	for _, piece := range g.split(part) {
 		children = append(children, piece.tree(depth+1))
 	}
 	return group(kind, children)
+}
+
+// tangle makes the graph node of a dag that cannot be split. Chains inside it
+// still become sequences, and twins parallel nodes.
+func (g dag) tangle(depth int) *block {
+	for size := 0; size != len(g.blocks) && depth < limits.WorkflowTreeDepth; depth += 2 {
+		size = len(g.blocks)
+		g = g.merge(api.ControlNode_sequence, g.chains())
+		g = g.merge(api.ControlNode_parallel, g.twins())
+	}
+	return &block{kind: api.ControlNode_graph, children: g.blocks, needs: g.needs}
+}
+
+// chains gives each block the first of its chain, in which each is all that
+// the next needs and is needed by nothing else.
+func (g dag) chains() []int {
+	neededBy, first := g.neededBy(), make([]int, len(g.needs))
+	for i, needs := range g.needs {
+		if first[i] = i; len(needs) == 1 && len(neededBy[needs[0]]) == 1 {
+			first[i] = first[needs[0]]
+		}
+	}
+	return first
+}
+
+// twins gives each block the first that needs, and is needed by, the same others.
+func (g dag) twins() []int {
+	neededBy, first, seen := g.neededBy(), make([]int, len(g.needs)), map[string]int{}
+	for i, needs := range g.needs {
+		neighbours := fmt.Sprint(slices.Sorted(slices.Values(needs)), neededBy[i])
+		if _, ok := seen[neighbours]; !ok {
+			seen[neighbours] = i
+		}
+		first[i] = seen[neighbours]
+	}
+	return first
+}
+
+// merge makes one block of those that share a first, with that one's needs.
+func (g dag) merge(kind api.ControlNode_Kind, first []int) (merged dag) {
+	var members [][]*block
+	place := make([]int, len(first))
+	for i, b := range g.blocks {
+		if place[i] = place[first[i]]; first[i] == i {
+			var needs []int
+			for _, need := range g.needs[i] {
+				needs = append(needs, place[need])
+			}
+			place[i] = len(members)
+			members, merged.needs = append(members, nil), append(merged.needs, distinct(needs))
+		}
+		members[place[i]] = append(members[place[i]], b)
+	}
+	for _, blocks := range members {
+		merged.blocks = append(merged.blocks, group(kind, blocks))
+	}
+	return merged
+}
+
+func (g dag) neededBy() [][]int {
+	neededBy := make([][]int, len(g.needs))
+	for i, needs := range g.needs {
+		for _, need := range needs {
+			neededBy[need] = append(neededBy[need], i)
+		}
+	}
+	return neededBy
 }
 
 // reorder returns g with its blocks in the given order.
@@ -115,13 +185,10 @@ func (g dag) islands() []int {
 // one sweep keeps the two sets and counts the edges between them.
 func (g dag) stages() []int {
 	n := len(g.needs)
-	neededBy := make([][]int, n)
+	neededBy := g.neededBy()
 	waiting := make([]int, n) // How many of its needs are after the point.
 	first, last := newFrontier(n), newFrontier(n)
 	for i, needs := range g.needs {
-		for _, need := range needs {
-			neededBy[need] = append(neededBy[need], i)
-		}
 		waiting[i] = len(needs)
 		first.set(i, len(needs) == 0)
 	}

@@ -31,8 +31,7 @@ func (c *compiler) orderByNeeds(steps []*yamldoc.Node, blocks []*block) *block {
 				c.errs.Addf(need.Pos, "no step in this list has the id %.80q; to wait for a step in another list, make its group the one needed", need.Text)
 			}
 		}
-		slices.Sort(needs[i])
-		needs[i] = slices.Compact(needs[i])
+		needs[i] = distinct(needs[i])
 	}
 	order, cycle := sortByNeeds(needs)
 	if cycle != nil {

@@ -97,8 +97,10 @@ steps:
   - sequence:
       - {id: a, wait: 90s}
       - {id: b, approve: "Go \e[2J?", once: true}
-      - {id: c, reboot: true, needs: [a, b]}
+      - {id: a2, wait: 1h, needs: a}
+      - {id: c, reboot: true, needs: [a2, b]}
       - {id: d, restart_agent: true, needs: b}
+      - {id: d2, wait: {until: up}, needs: b}
 finally:
   - {id: loud, unmute: true}
 `
@@ -116,10 +118,14 @@ finally:
 │  ├─ db/stop  script lib/stop.sh ${{ host.name }} ""
 │  └─ db/start  run start
 └─ (by needs)
-   ├─ a  wait 1m30s
+   ├─ (sequence)
+   │  ├─ a  wait 1m30s
+   │  └─ a2  wait 1h
    ├─ b  approve Go �[2J?  [once]
-   ├─ c  reboot  [needs a, b]
-   └─ d  restart the agent  [needs b]
+   ├─ c  reboot  [needs a2, b]
+   └─ (parallel)  [needs b]
+      ├─ d  restart the agent
+      └─ d2  wait until up
 finally  (sequence)
 ├─ finally/db/start  run start  [if not yet done]
 └─ loud  unmute

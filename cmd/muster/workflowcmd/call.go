@@ -120,8 +120,8 @@ func (c *Call) draft(cmd *cobra.Command, fileOrName string) (plan *api.Plan, err
 		return c.local.Plan, nil
 	}
 	cluster, err := cli.Connect(cmd)
-	if _, noContext := errors.AsType[*client.ContextError](err); noContext && c.local != nil {
-		cli.Remarkf("The stored workflows and config values that %s names are left out, for want of a cluster: %v", fileOrName, err)
+	if errors.Is(err, client.ErrNoContext) && c.local != nil {
+		cli.Remarkf("The stored workflows and config values that %s names are left out, for want of a cluster to ask.", fileOrName)
 		return c.local.Plan, nil
 	}
 	if err != nil {

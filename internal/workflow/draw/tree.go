@@ -55,7 +55,7 @@ func (t tree) line(node *api.ControlNode) string {
 		text, notes = action(step), conditions(step)
 	}
 	for _, need := range node.GetNeeds() {
-		needs = append(needs, t.graph.GetTree()[need].GetId())
+		needs = append(needs, t.lastIDs(need)...)
 	}
 	if needs != nil {
 		notes = append(notes, "needs "+strings.Join(needs, ", "))
@@ -67,6 +67,21 @@ func (t tree) line(node *api.ControlNode) string {
 		return text
 	}
 	return node.GetId() + "  " + text
+}
+
+// lastIDs names a node or, if the compiler made it, those with which it ends.
+func (t tree) lastIDs(index uint32) (ids []string) {
+	node := t.graph.GetTree()[index]
+	if node.GetId() != "" {
+		return []string{node.GetId()}
+	}
+	for _, child := range node.GetChildren() {
+		if node.GetKind() == api.ControlNode_sequence {
+			ids = nil
+		}
+		ids = append(ids, t.lastIDs(child)...)
+	}
+	return ids
 }
 
 // order says how a group runs its children.
