@@ -10,7 +10,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster-fleet/muster/api"
-	"github.com/muster-fleet/muster/internal/limits"
 	"github.com/muster-fleet/muster/internal/workflow"
 )
 
@@ -190,6 +189,7 @@ func numbered(n int, needs func(i int) string) string {
 	return b.String()
 }
 
+// A join stands for two steps or more.
 func TestLargePlansStayLinear(t *testing.T) {
 	const n = 10_000
 	for name, write := range largeShapes {
@@ -198,7 +198,7 @@ func TestLargePlansStayLinear(t *testing.T) {
 		for _, step := range plan.GetSteps().GetSteps() {
 			edges += len(step.GetNeeds())
 		}
-		if steps := len(plan.GetSteps().GetSteps()); steps < n || steps > n+limits.WorkflowTreeDepth || edges > 2*n || plan.SizeVT() > 150*n {
+		if steps := len(plan.GetSteps().GetSteps()); steps < n || steps > n+n/2 || edges > 2*n || plan.SizeVT() > 150*n {
 			t.Errorf("%s: %d steps, %d edges, %d bytes", name, steps, edges, plan.SizeVT())
 		}
 	}
