@@ -51,6 +51,17 @@ api/proto/google:
 	mkdir -p $@/api
 	cp $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/annotations.proto $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/http.proto $@/api
 
+# The chaos suite; docs/guarantees.md describes it. Needs root, iproute2 and nftables.
+.PHONY: jepsen jepsen-quick jepsen-mutants
+jepsen:
+	go run ./jepsen -matrix -servers 3,5
+
+jepsen-quick:
+	go run ./jepsen -servers 3,5 -duration 55s
+
+jepsen-mutants:
+	go run ./jepsen -mutant all
+
 # Runs the commands that the docs show. Needs bash and curl.
 .PHONY: test-docs bench
 test-docs:

@@ -143,7 +143,9 @@ func (t trial) exercise(ctx context.Context, bed *testbed.Bed, workloads []workl
 		if err != nil {
 			return err
 		}
-		err = testbed.Eventually(ctx, func(ctx context.Context) error { return w.Final(ctx, worker, bed) })
+		for _, step := range w.Final {
+			err = errors.Join(err, testbed.Eventually(ctx, func(ctx context.Context) error { return step(ctx, worker, bed) }))
+		}
 		result.Add(w.Name, check.NoError("progress after healing", errors.Join(err, worker.Close()), ""))
 	}
 	hash, err := bed.AwaitAgreement(ctx)

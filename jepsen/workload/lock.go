@@ -26,7 +26,7 @@ var lockWorkload = Workload{
 		{Play: readLocks},
 		{Play: readLocks, Pinned: true},
 	},
-	Final: finishLocks,
+	Final: []Step{finishLocks},
 	Check: check.Lock,
 }
 

@@ -26,12 +26,14 @@ type Workload struct {
 	// Roles are played in every client process, which faults kill, freeze and cut off.
 	Roles []Role
 	// Final runs in the suite's own process once the faults have ended and the clients have stopped.
-	// It proves that the cluster makes progress, and records the last reads. It is called again
-	// until it returns nil; if it never does, the run is invalid.
-	Final func(ctx context.Context, w *Worker, bed *testbed.Bed) error
+	// Its steps prove that the cluster makes progress, and record the last reads.
+	Final []Step
 	// Check judges the workload's own operations.
 	Check func(history.History) []check.Finding
 }
+
+// Step is called again until it returns nil. If it never does, the run is invalid.
+type Step func(ctx context.Context, w *Worker, bed *testbed.Bed) error
 
 // Role is what one goroutine of each client process does.
 type Role struct {
