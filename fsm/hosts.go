@@ -4,6 +4,7 @@ import (
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/statepb"
 	"github.com/muster-fleet/muster/fsm/host"
+	"github.com/muster-fleet/muster/fsm/lock"
 	"github.com/muster-fleet/muster/internal/txn"
 )
 
@@ -73,4 +74,25 @@ func (s *State) applyAccess(tx *txn.Tx, command *statepb.AccessCommand) (txn.Val
 		})
 	}
 	return value, err
+}
+
+// Observe returns the command that applies events to hosts.
+func Observe(events []*statepb.HostObservation) *statepb.Command {
+	observe := &statepb.HostCommand_Observe{Observe: &statepb.HostObservations{Observations: events}}
+	return &statepb.Command{Op: &statepb.Command_Host{Host: &statepb.HostCommand{Op: observe}}}
+}
+
+// AdmitAgent refuses the certificate of a host that has been removed or purged.
+func (s *State) AdmitAgent(name, id string) error {
+	node, _ := s.Access.Node(api.Rule_agent, name)
+	if record, _ := s.Hosts.Get(name); node.GetId() != id || record.GetStatus() == api.Host_Removed {
+		return api.Errorf(api.Error_denied,
+			"the host %s has been removed from the cluster; to bring it back, run `muster host purge %[1]s`, and join with an empty data folder", name)
+	}
+	return nil
+}
+
+// HostInUse reports whether a run holds the host.
+func (s *State) HostInUse(name string) bool {
+	return s.Locks.Holder(lock.ID{Space: statepb.Claim_host, Name: name}) != nil
 }

@@ -31,8 +31,8 @@ type Config struct {
 	Name string
 	// Listen is the host:port to bind for both UDP and TCP. Port 0 picks one.
 	Listen string
-	// Advertise is the host name or IP address at which others reach the
-	// bound port.
+	// Advertise is the host:port at which others reach it. The port is ignored
+	// if that of Listen is 0.
 	Advertise string
 	// Key is the pool's AES key, of 16, 24 or 32 bytes.
 	Key []byte
@@ -94,7 +94,7 @@ func (cfg Config) memberlist() (*memberlist.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("gossip address: %w", err)
 	}
-	advertise, err := net.ResolveIPAddr("ip", cfg.Advertise)
+	advertise, err := net.ResolveTCPAddr("tcp", cfg.Advertise)
 	if err != nil {
 		return nil, fmt.Errorf("advertised gossip address: %w", err)
 	}
@@ -104,7 +104,7 @@ func (cfg Config) memberlist() (*memberlist.Config, error) {
 		c.BindAddr = bind.IP.String()
 	}
 	c.BindPort = bind.Port
-	c.AdvertiseAddr, c.AdvertisePort = advertise.IP.String(), bind.Port
+	c.AdvertiseAddr, c.AdvertisePort = advertise.IP.String(), advertise.Port
 
 	c.ProbeInterval = cfg.ProbeInterval
 	if c.ProbeInterval == 0 {

@@ -13,7 +13,7 @@ const anyPort = "127.0.0.1:0"
 
 func config(name, listen string) Config {
 	return Config{
-		Name: name, Listen: listen, Advertise: "127.0.0.1", Key: bytes.Repeat([]byte{1}, 32),
+		Name: name, Listen: listen, Advertise: listen, Key: bytes.Repeat([]byte{1}, 32),
 		ProbeInterval: 50 * time.Millisecond, Logger: hclog.NewNullLogger(),
 	}
 }

@@ -14,7 +14,9 @@ import (
 
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/nodepb"
+	"github.com/muster-fleet/muster/gossip"
 	"github.com/muster-fleet/muster/internal/enroll"
+	"github.com/muster-fleet/muster/internal/fanout"
 	"github.com/muster-fleet/muster/internal/limits"
 	"github.com/muster-fleet/muster/raftstore"
 	"github.com/muster-fleet/muster/server/controller"
@@ -33,9 +35,11 @@ type Config struct {
 
 	Listen, Advertise string
 	GossipListen      string
-	ElectionTimeout   time.Duration
-	SnapshotEntries   uint64
-	Log               hclog.Logger
+	// Heartbeat and DisconnectedLimit are as in liveness.Config.
+	Heartbeat, DisconnectedLimit time.Duration
+	ElectionTimeout              time.Duration
+	SnapshotEntries              uint64
+	Log                          hclog.Logger
 	// Started is called once the folder belongs to a cluster and the ports are open.
 	Started func() error
 }
@@ -50,6 +54,8 @@ type peer struct {
 	replica       *replica.Replica
 	rpc           *rpc.Server
 	notifier      alerts.Notifier
+	gossip        *gossip.Pool
+	hub           *fanout.Hub
 	// tasks run for as long as the server does, and loops while it leads.
 	tasks []func(context.Context) error
 	loops []controller.Loop
@@ -70,6 +76,9 @@ func Run(ctx context.Context, node *enroll.Node, config Config) (err error) {
 	if p.address, err = enroll.Advertised(config.Advertise, listener.Addr().String()); err != nil {
 		return err
 	}
+	if err := p.checkHostSettings(); err != nil {
+		return err
+	}
 	if err := p.enrol(ctx); err != nil {
 		return err
 	}
@@ -87,6 +96,7 @@ func Run(ctx context.Context, node *enroll.Node, config Config) (err error) {
 	if err := p.wire(); err != nil {
 		return err
 	}
+	defer p.gossip.Close()
 	if err := p.rpc.Start(ports.GRPC, ports.HTTP); err != nil {
 		return err
 	}
@@ -101,6 +111,9 @@ func Run(ctx context.Context, node *enroll.Node, config Config) (err error) {
 func (p *peer) wire() error {
 	core := &service.Core{Replica: p.replica, Self: p.node.Identity, Log: p.Log}
 	p.rpc = rpc.New(core, p.node.TLS)
+	if err := p.wireHosts(core); err != nil {
+		return err
+	}
 	api.RegisterAccessServer(p.rpc, service.Access{Core: core})
 	api.RegisterClusterServer(p.rpc, service.Cluster{Core: core})
 	api.RegisterConfigsServer(p.rpc, service.Configs{Core: core})
@@ -126,7 +139,7 @@ func (p *peer) serve(ctx context.Context) (err error) {
 			}
 		})
 	}
-	running.Go(func() { controller.Run(work, p.replica, p.Log, p.loops...) })
+	running.Go(func() { controller.Run(work, p.replica, p.hub, p.Log, p.loops...) })
 
 	select {
 	case err = <-failed:
@@ -134,6 +147,7 @@ func (p *peer) serve(ctx context.Context) (err error) {
 	case <-ctx.Done():
 		p.handOver()
 	}
+	p.hub.Close()
 	p.rpc.Stop()
 	stop()
 	running.Wait()

@@ -7,10 +7,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/cmd/muster/admincmd"
+	"github.com/muster-fleet/muster/cmd/muster/agentcmd"
 	"github.com/muster-fleet/muster/cmd/muster/alertcmd"
 	"github.com/muster-fleet/muster/cmd/muster/cli"
 	"github.com/muster-fleet/muster/cmd/muster/configcmd"
 	"github.com/muster-fleet/muster/cmd/muster/devcmd"
+	"github.com/muster-fleet/muster/cmd/muster/hostcmd"
 	"github.com/muster-fleet/muster/cmd/muster/lockcmd"
 	"github.com/muster-fleet/muster/cmd/muster/servercmd"
 	"github.com/muster-fleet/muster/cmd/muster/workflowcmd"
@@ -25,6 +27,7 @@ To try it on this machine, start with "muster dev".`,
 	}
 	cli.AddGroup(root, "Work with the fleet",
 		workflowcmd.New(),
+		hostcmd.New(),
 		lockcmd.New(),
 		configcmd.New(),
 	)
@@ -38,6 +41,7 @@ To try it on this machine, start with "muster dev".`,
 	)
 	cli.AddGroup(root, "Run a node",
 		servercmd.New(),
+		agentcmd.New(),
 		devcmd.New(),
 	)
 	root.AddCommand(admincmd.Version())

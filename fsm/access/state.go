@@ -104,6 +104,9 @@ func (s *State) Servers() (servers []*statepb.Node) {
 	return servers
 }
 
+// Agents counts the enrolled agents.
+func (s *State) Agents() int { return s.nodes.Len() - len(s.Servers()) }
+
 func (s *State) putToken(token *statepb.Token) {
 	s.tokens.Set(token.Name, token)
 	s.hashes.Set(string(token.Hash), token.Name)

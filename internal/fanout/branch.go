@@ -50,7 +50,7 @@ func (h *Hub) Branch(stream nodepb.Tree_BranchServer) error {
 	}()
 	signal(b.out.wake)
 	return b.out.pump(ctx, func(batch []directive) error {
-		down := &nodepb.Downstream{Epoch: r.epoch, Term: r.term}
+		down := &nodepb.Downstream{Epoch: r.directory.Epoch(), Term: r.term}
 		for _, d := range batch {
 			down.Directives = append(down.Directives, d.LinkDirective)
 			down.Echo = batch[0].echo

@@ -27,6 +27,8 @@ type Directory interface {
 	Servers() []*nodepb.LinkParent
 	// Agents counts the enrolled agents.
 	Agents() int
+	// Epoch rises when the cluster is restored, and its terms start again.
+	Epoch() uint64
 }
 
 // checksPerBeat is how often silence is looked for.
@@ -142,9 +144,9 @@ func (h *Hub) check(elapsed time.Duration) {
 			h.update(c, c.state.Ready, nodepb.LinkState_silent)
 		}
 	}
-	for name, e := range h.ended {
+	for id, e := range h.ended {
 		if time.Since(e.at) > limits.GoodbyeMemory {
-			delete(h.ended, name)
+			delete(h.ended, id)
 		}
 	}
 }
@@ -317,7 +319,7 @@ func (h *Hub) end(c *child, condition nodepb.LinkState_Condition, cause error) {
 	h.cut(c.trunk)
 	h.update(c, c.state.Ready, condition)
 	if c.state.Hello != nil {
-		h.ended[c.state.Peer.Name] = endedStream{c.state, time.Now()}
+		h.ended[c.state.Peer.Id] = endedStream{c.state, time.Now()}
 	}
 	c.line.hangUp(cause)
 }

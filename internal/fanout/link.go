@@ -16,6 +16,7 @@ import (
 	"github.com/muster-fleet/muster/api/nodepb"
 	"github.com/muster-fleet/muster/api/statepb"
 	"github.com/muster-fleet/muster/internal/limits"
+	"github.com/muster-fleet/muster/internal/pki"
 )
 
 // Order is what the controller sent to this host with [Root.Send].
@@ -54,9 +55,7 @@ type LinkConfig struct {
 	Secret []byte
 	// Servers are the addresses to start from. There must be at least one.
 	Servers []string
-	// Dial returns a connection that accepts only the given parent. Of a
-	// server, it may be given no more than the address.
-	Dial func(parent *nodepb.LinkParent) (*grpc.ClientConn, error)
+	TLS     *pki.Credentials
 	// Learn, if set, is told the cluster's servers on attaching and when they change.
 	Learn func(servers []*nodepb.LinkParent)
 	// Relay is set if the agent accepts children.
@@ -154,6 +153,15 @@ func (l *Link) pause(ctx context.Context, failures int) {
 // to get past a frozen server, and longer if they are all just slow.
 func (l *Link) patience(failures int) time.Duration {
 	return limits.SilentBeats * max(l.interval, limits.Heartbeat) * time.Duration(min(max(failures, 1), 3))
+}
+
+// Addresses returns where the parents listen, sorted.
+func Addresses(parents []*nodepb.LinkParent) (addresses []string) {
+	for _, parent := range parents {
+		addresses = append(addresses, parent.Address)
+	}
+	slices.Sort(addresses)
+	return addresses
 }
 
 func shuffled(addresses []string) []string {

@@ -18,10 +18,9 @@ var (
 )
 
 // Relay passes the streams of other agents through this agent's connection to
-// its server. Register it on a gRPC server, and give it to the agent's [Link].
+// its server. Start its Server, and give it to the agent's [Link]. The zero value is ready.
 type Relay struct {
 	nodepb.UnimplementedRelayServer
-	caller func(context.Context) *nodepb.LinkPeer
 
 	mu      sync.Mutex
 	session *relaySession
@@ -38,11 +37,6 @@ type relaySession struct {
 type tunnel struct {
 	down  *outbox[*nodepb.Sealed]
 	close context.CancelCauseFunc
-}
-
-// NewRelay returns a relay. caller gives the authenticated agent behind an RPC.
-func NewRelay(caller func(context.Context) *nodepb.LinkPeer) *Relay {
-	return &Relay{caller: caller}
 }
 
 // open starts a trunk on conn that lasts until ctx ends, and calls failed when it breaks.
@@ -99,7 +93,7 @@ func (r *Relay) Tunnel(stream nodepb.Relay_TunnelServer) error {
 	}
 	defer context.AfterFunc(s.ctx, func() { cancel(errTrunkCut) })()
 	go func() {
-		peer := r.caller(ctx)
+		peer := certified(ctx)
 		cancel(drain(stream.Recv, func(envelope *nodepb.Sealed) error {
 			p := &nodepb.Bundle_Parcel{Channel: channel, Peer: peer, Envelope: envelope}
 			peer = nil

@@ -42,11 +42,11 @@ type Traffic struct {
 // Root is the controller's place in the tree, for one term. It is safe for
 // concurrent use, and no method but Ask blocks.
 type Root struct {
-	ctx         context.Context
-	directory   Directory
-	epoch, term uint64
-	mail        chan struct{}
-	changes     chan struct{}
+	ctx       context.Context
+	directory Directory
+	term      uint64
+	mail      chan struct{}
+	changes   chan struct{}
 
 	mu       sync.Mutex
 	branches map[string]*branch // by server
@@ -68,9 +68,9 @@ type route struct {
 }
 
 // Lead makes this server the root of the tree until ctx ends.
-func (h *Hub) Lead(ctx context.Context, epoch, term uint64) *Root {
+func (h *Hub) Lead(ctx context.Context, term uint64) *Root {
 	r := &Root{
-		ctx: ctx, directory: h.directory, epoch: epoch, term: term,
+		ctx: ctx, directory: h.directory, term: term,
 		mail:     make(chan struct{}, 1),
 		changes:  make(chan struct{}, 1),
 		branches: map[string]*branch{},
@@ -212,7 +212,7 @@ func (r *Root) Traffic() Traffic {
 	return r.traffic
 }
 
-func (to *route) usable() bool { return to != nil && to.Ready && to.Open() }
+func (to *route) usable() bool { return to != nil && to.Open() && to.Ready }
 
 func (r *Root) accept(report *nodepb.LinkReport) {
 	from := r.streams[report.Stream]

@@ -41,7 +41,7 @@ type session struct {
 // run attaches, serves the stream, and returns why it ended.
 func (s *session) run(agent context.Context, why *nodepb.LinkHello, patience time.Duration) (err error) {
 	l := s.link
-	if s.conn, err = l.cfg.Dial(s.parent); err != nil {
+	if s.conn, err = dial(l.cfg.TLS, s.parent); err != nil {
 		return err
 	}
 	defer s.conn.Close()
@@ -159,10 +159,7 @@ func (s *session) acknowledged(ack *nodepb.LinkAck) {
 	if len(ack.GetServers()) == 0 {
 		return
 	}
-	l.servers = nil
-	for _, server := range ack.Servers {
-		l.servers = append(l.servers, server.Address)
-	}
+	l.servers = Addresses(ack.Servers)
 	if l.cfg.Learn != nil {
 		l.cfg.Learn(ack.Servers)
 	}

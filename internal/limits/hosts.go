@@ -32,7 +32,8 @@ const (
 	// HeartbeatHosts is the fleet size above which the heartbeat slows in
 	// proportion, which keeps the cluster's heartbeat load constant.
 	HeartbeatHosts = 500
-	// MaxHeartbeat is as slow as the heartbeat gets.
+	// MinHeartbeat and MaxHeartbeat are as fast and as slow as it gets.
+	MinHeartbeat = 50 * time.Millisecond
 	MaxHeartbeat = 5 * time.Second
 	// SilentBeats without a word make a child silent. An order is fresh for
 	// as long after the heartbeat that it echoes.

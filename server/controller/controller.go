@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/muster-fleet/muster/api/statepb"
+	"github.com/muster-fleet/muster/internal/fanout"
 	"github.com/muster-fleet/muster/internal/txn"
 	"github.com/muster-fleet/muster/server/replica"
 )
@@ -17,7 +18,9 @@ import (
 type Term struct {
 	*replica.Replica
 	Number uint64
-	Log    hclog.Logger
+	// Tree reaches the agents.
+	Tree *fanout.Root
+	Log  hclog.Logger
 }
 
 // Commit writes a command, unless the term has ended: a deposed controller decides nothing.
@@ -30,11 +33,11 @@ type Loop func(ctx context.Context, term *Term)
 
 // Run runs the loops whenever this server leads, until ctx ends. Those of one term have all
 // returned before those of the next start.
-func Run(ctx context.Context, r *replica.Replica, log hclog.Logger, loops ...Loop) {
+func Run(ctx context.Context, r *replica.Replica, hub *fanout.Hub, log hclog.Logger, loops ...Loop) {
 	for ctx.Err() == nil {
 		leadership, changed := r.Leadership()
 		if leadership.Leading {
-			lead(ctx, &Term{Replica: r, Number: leadership.Term, Log: log}, loops)
+			lead(ctx, &Term{Replica: r, Number: leadership.Term, Log: log}, hub, loops)
 			continue
 		}
 		select {
@@ -44,12 +47,13 @@ func Run(ctx context.Context, r *replica.Replica, log hclog.Logger, loops ...Loo
 	}
 }
 
-func lead(ctx context.Context, term *Term, loops []Loop) {
+func lead(ctx context.Context, term *Term, hub *fanout.Hub, loops []Loop) {
 	term.Log.Info("this server is the controller", "term", term.Number)
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
+	term.Tree = hub.Lead(ctx, term.Number)
 	for _, loop := range loops {
 		running.Go(func() { loop(ctx, term) })
 	}

@@ -41,6 +41,7 @@ var gateways = []func(context.Context, *runtime.ServeMux, *grpc.ClientConn) erro
 	gateway.RegisterConfigsHandler,
 	gateway.RegisterEventsHandler,
 	gateway.RegisterFilesHandler,
+	gateway.RegisterHostsHandler,
 	gateway.RegisterLocksHandler,
 	gateway.RegisterWorkflowsHandler,
 }

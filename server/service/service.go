@@ -10,6 +10,7 @@ import (
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/statepb"
 	"github.com/muster-fleet/muster/fsm"
+	"github.com/muster-fleet/muster/internal/fanout"
 	"github.com/muster-fleet/muster/internal/pki"
 	"github.com/muster-fleet/muster/internal/txn"
 	"github.com/muster-fleet/muster/server/files"
@@ -20,6 +21,7 @@ import (
 type Core struct {
 	Replica *replica.Replica
 	Files   *files.Keeper
+	Hub     *fanout.Hub
 	Self    pki.Identity
 	Log     hclog.Logger
 }

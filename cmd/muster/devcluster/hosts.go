@@ -35,5 +35,25 @@ func (c *Cluster) AddHosts(ctx context.Context, n int, flags ...string) ([]*Node
 			return nil, err
 		}
 	}
-	return c.Hosts[first:], nil
+	return c.Hosts[first:], c.AwaitUp(ctx, c.Hosts[first:]...)
+}
+
+// AwaitUp waits until the hosts are running, and all Up at once.
+func (c *Cluster) AwaitUp(ctx context.Context, hosts ...*Node) error {
+	return await(ctx, hosts, func() error {
+		listed, err := c.Client.Hosts(ctx, "")
+		if err != nil {
+			return err
+		}
+		status := map[string]api.Host_Status{}
+		for _, host := range listed {
+			status[host.Name] = host.Status
+		}
+		for _, host := range hosts {
+			if status[host.Name] != api.Host_Up {
+				return fmt.Errorf("the status of %s is %s", host.Name, status[host.Name])
+			}
+		}
+		return nil
+	})
 }
