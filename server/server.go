@@ -122,6 +122,7 @@ func (p *peer) wire() error {
 	api.RegisterWorkflowsServer(p.rpc, service.Workflows{Core: core})
 	api.RegisterAlertsServer(p.rpc, service.Alerts{Core: core, Notifier: &p.notifier})
 	p.loops = append(p.loops, p.notifier.Lead)
+	api.RegisterOutputsServer(p.rpc, service.Outputs{Core: core})
 	nodepb.RegisterMembershipServer(p.rpc, service.Membership{Core: core})
 	p.tasks = append(p.tasks, p.takeSeat, p.rememberServers)
 	return p.wireFiles(core)

@@ -5,6 +5,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"github.com/muster-fleet/muster/internal/agent/steps"
 	"github.com/muster-fleet/muster/internal/enroll"
 	"github.com/muster-fleet/muster/internal/fanout"
+	"github.com/muster-fleet/muster/internal/filestore"
 	"github.com/muster-fleet/muster/internal/selector"
 	"github.com/muster-fleet/muster/internal/version"
 )
@@ -31,6 +33,8 @@ type Config struct {
 	// Labels are each key=value.
 	Labels  []string
 	WorkDir string
+	// RebootCommand is shell text, and BootIDFile changes when the host has rebooted.
+	RebootCommand, BootIDFile string
 
 	Relay                       bool
 	RelayListen, RelayAdvertise string
@@ -40,7 +44,7 @@ type Config struct {
 	Started func() error
 }
 
-// Run serves from an open data folder until ctx ends, and then says goodbye.
+// Run serves from an open data folder until ctx ends or a step asks for a restart, and then says goodbye.
 func Run(ctx context.Context, node *enroll.Node, config Config) error {
 	labels, err := selector.ParseLabels(config.Labels)
 	if err = cmp.Or(err, selector.CheckName(node.Name)); err != nil {
@@ -98,16 +102,31 @@ func Run(ctx context.Context, node *enroll.Node, config Config) error {
 	}
 	link := fanout.NewLink(linkConfig)
 
+	program, err := ownProgram()
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	runner, err := steps.Open(steps.Config{
 		Host: node.Name, Dir: filepath.Join(node.Dir, "steps"), WorkDir: config.WorkDir, Logger: config.Log,
 		Report: func(report []byte) { link.Report(report) }, Parent: link,
+		RebootCommand: config.RebootCommand, BootIDFile: config.BootIDFile,
+		Executable: program, Restart: func() { stop(&RestartError{program}) },
 	})
 	if err != nil {
 		return err
 	}
 	defer runner.Close()
 	if config.Relay {
+		cache, err := filestore.Open(filepath.Join(node.Dir, "files"))
+		if err != nil {
+			return err
+		}
+		files := &filestore.Relay{Cache: cache, Parent: link}
+		go files.Run(ctx, config.Log)
 		server := linkConfig.Relay.Server(node.TLS)
+		nodepb.RegisterTransferServer(server, files)
 		go server.Serve(children) //nolint:errcheck // It returns only when stopped.
 		defer server.Stop()
 	}
@@ -117,6 +136,9 @@ func Run(ctx context.Context, node *enroll.Node, config Config) error {
 	config.Log.Info("running", "name", node.Name, "gossip", facts.GossipAddress, "cluster", node.Credentials().Cluster)
 	if err := link.Run(ctx, runner); err != nil {
 		return fmt.Errorf("the cluster refuses this agent: %w", err)
+	}
+	if restart, ok := errors.AsType[*RestartError](context.Cause(ctx)); ok {
+		return restart
 	}
 	return nil
 }

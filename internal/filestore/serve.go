@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 
 	"github.com/muster-fleet/muster/api"
@@ -68,6 +69,20 @@ func send(content io.Reader, offset uint64, stream PartStream) error {
 type Relay struct {
 	Cache  *Store
 	Parent grpc.ClientConnInterface
+}
+
+// Run deletes what has not been asked for lately, until ctx ends.
+func (r *Relay) Run(ctx context.Context, log hclog.Logger) {
+	for {
+		if err := r.Cache.Collect(); err != nil {
+			log.Warn("cannot delete cached files", "error", err)
+		}
+		select {
+		case <-time.After(limits.FileGrace / 10):
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // Fetch implements the Transfer service.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/muster-fleet/muster/api"
 )
@@ -29,13 +30,24 @@ func (c *Cluster) AddHosts(ctx context.Context, n int, flags ...string) ([]*Node
 			return nil, err
 		}
 		own := []string{"--work-dir", host.WorkDir, "--label", "role=web", "--label", "rack=" + []string{"a", "b"}[i%2]}
-		host.Argv = slices.Concat(host.Argv, own, c.options.AgentArgs, flags)
+		reboot, err := pretendReboot(c.Path(host.Name + ".boot-id"))
+		if err != nil {
+			return nil, err
+		}
+		host.Argv = slices.Concat(host.Argv, own, reboot, c.options.AgentArgs, flags)
 		c.Hosts = append(c.Hosts, host)
 		if err := host.Start(join...); err != nil {
 			return nil, err
 		}
 	}
 	return c.Hosts[first:], c.AwaitUp(ctx, c.Hosts[first:]...)
+}
+
+// pretendReboot returns flags with which a reboot step only changes a file, and spares this machine.
+func pretendReboot(bootID string) ([]string, error) {
+	quoted := "'" + strings.ReplaceAll(bootID, "'", `'\''`) + "'"
+	flags := []string{"--boot-id-file", bootID, "--reboot-command", `echo "$MUSTER_JOB" > ` + quoted}
+	return flags, os.WriteFile(bootID, []byte("first\n"), 0o600)
 }
 
 // AwaitUp waits until the hosts are running, and all Up at once.
