@@ -123,6 +123,7 @@ func (p *peer) wire() error {
 	api.RegisterAlertsServer(p.rpc, service.Alerts{Core: core, Notifier: &p.notifier})
 	p.loops = append(p.loops, p.notifier.Lead)
 	api.RegisterOutputsServer(p.rpc, service.Outputs{Core: core})
+	p.wireRuns(core)
 	nodepb.RegisterMembershipServer(p.rpc, service.Membership{Core: core})
 	p.tasks = append(p.tasks, p.takeSeat, p.rememberServers)
 	return p.wireFiles(core)

@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/cmd/muster/devcmd"
 	"github.com/muster-fleet/muster/cmd/muster/hostcmd"
 	"github.com/muster-fleet/muster/cmd/muster/lockcmd"
+	"github.com/muster-fleet/muster/cmd/muster/runcmd"
 	"github.com/muster-fleet/muster/cmd/muster/servercmd"
 	"github.com/muster-fleet/muster/cmd/muster/workflowcmd"
 )
@@ -26,6 +27,8 @@ func main() {
 To try it on this machine, start with "muster dev".`,
 	}
 	cli.AddGroup(root, "Work with the fleet",
+		runcmd.Exec(),
+		runcmd.New(),
 		workflowcmd.New(),
 		hostcmd.New(),
 		lockcmd.New(),

@@ -44,6 +44,7 @@ var gateways = []func(context.Context, *runtime.ServeMux, *grpc.ClientConn) erro
 	gateway.RegisterHostsHandler,
 	gateway.RegisterLocksHandler,
 	gateway.RegisterOutputsHandler,
+	gateway.RegisterRunsHandler,
 	gateway.RegisterWorkflowsHandler,
 }
 
