@@ -10,7 +10,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/muster-fleet/muster/api"
@@ -21,37 +20,31 @@ import (
 // push replaces the destination in one rename, after the new file is whole, verified,
 // synced, and has its owner and mode.
 func (t *task) push(push *api.PushAction) error {
-	dest, err := t.destination(push)
+	dest, err := t.values.Render(push.GetDest())
 	if err != nil {
 		return err
 	}
-	if err := t.replace(dest, push); err != nil {
+	dest = resolve(t.dir, dest)
+	if info, err := os.Stat(dest); err == nil && info.IsDir() {
+		dest = filepath.Join(dest, path.Base(push.GetFile().GetName()))
+	}
+	scratch := filepath.Join(filepath.Dir(dest), ".muster-"+t.Job)
+	if err := t.begin(func(entry *nodepb.JournalAttempt) { entry.Scratch = scratch }); err != nil {
+		return err
+	}
+	if err := t.account.act(func() error { return t.replace(dest, scratch, push) }); err != nil {
 		return fmt.Errorf("push to %s: %w", dest, err)
 	}
 	return nil
 }
 
-// destination treats a folder as cp does.
-func (t *task) destination(push *api.PushAction) (string, error) {
-	written, err := t.values.Render(push.GetDest())
-	dest := resolve(t.dir, written)
-	if info, absent := os.Stat(dest); absent == nil && info.IsDir() || strings.HasSuffix(written, "/") {
-		dest = filepath.Join(dest, path.Base(push.GetFile().GetName()))
-	}
-	return dest, err
-}
-
-func (t *task) replace(dest string, push *api.PushAction) error {
+func (t *task) replace(dest, scratch string, push *api.PushAction) error {
 	p, err := t.permissions(dest, push)
 	if err != nil {
 		return err
 	}
 	dir := filepath.Dir(dest)
-	scratch := filepath.Join(dir, ".muster-"+t.Job)
-	if err := t.begin(func(entry *nodepb.JournalAttempt) { entry.Scratch = scratch }); err != nil {
-		return err
-	}
-	if err := t.makeFolders(dir); err != nil {
+	if err := makeFolders(dir); err != nil {
 		return err
 	}
 	file, name, err := createUnnamed(scratch)
@@ -85,12 +78,12 @@ func (t *task) replace(dest string, push *api.PushAction) error {
 	return atomicfile.SyncDir(dir)
 }
 
-// makeFolders creates what is missing of a path, for the step's user.
-func (t *task) makeFolders(dir string) error {
+// makeFolders creates what is missing of a path, durably.
+func makeFolders(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := t.makeFolders(filepath.Dir(dir)); err != nil {
+	if err := makeFolders(filepath.Dir(dir)); err != nil {
 		return err
 	}
 	if err := os.Mkdir(dir, 0o755); errors.Is(err, fs.ErrExist) { // made by a parallel step
@@ -98,10 +91,10 @@ func (t *task) makeFolders(dir string) error {
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(t.account.give(dir), atomicfile.SyncDir(filepath.Dir(dir)))
+	return atomicfile.SyncDir(filepath.Dir(dir))
 }
 
-// permissions are those of a pushed file. An id of -1 is the agent's.
+// permissions are those of a pushed file. An id of -1 is that of the step's user.
 type permissions struct {
 	uid, gid int
 	mode     uint32
@@ -113,15 +106,16 @@ func (t *task) permissions(dest string, push *api.PushAction) (permissions, erro
 	if slices.ContainsFunc(push.GetHoles(), holdsSecret) {
 		p.mode = 0o600
 	}
-	if t.account != nil {
-		p.uid, p.gid = t.account.uid, t.account.gid
-	}
 	switch old, err := os.Lstat(dest); {
 	case err != nil || old.Mode()&fs.ModeSymlink != 0: // a link is replaced, never followed
 	case old.Mode().IsRegular():
 		stat := old.Sys().(*syscall.Stat_t)
-		p = permissions{int(stat.Uid), int(stat.Gid), uint32(old.Mode().Perm())}
-		if push.GetOwner() == nil && push.GetGroup() == nil {
+		p.mode = uint32(old.Mode().Perm())
+		if t.account != nil && t.account.uid != int(stat.Uid) { // who cannot give a file away
+			break
+		}
+		p.uid, p.gid = int(stat.Uid), int(stat.Gid)
+		if push.GetOwner() == nil && push.GetGroup() == nil { // or else set-id bits would change their meaning
 			p.mode = uint32(stat.Mode) & 0o7777 //nolint:unconvert // it is narrower on macOS
 		}
 	default:

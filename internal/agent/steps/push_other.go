@@ -2,6 +2,11 @@
 
 package steps
 
-import "os"
+import (
+	"errors"
+	"os"
+)
+
+func (a *account) act(func() error) error { return errors.ErrUnsupported }
 
 func createUnnamed(path string) (*os.File, func() error, error) { return createNamed(path) }

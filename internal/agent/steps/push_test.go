@@ -67,6 +67,29 @@ func TestPushOwner(t *testing.T) {
 	require.Equal(t, []uint32{54321, 54322}, []uint32{stat.Uid, stat.Gid})
 }
 
+func TestPushAsAUserHasOnlyTheirRights(t *testing.T) {
+	h := newHost(t)
+	theirs, err := os.MkdirTemp("", "muster-")
+	require.NoError(t, err)
+	defer os.RemoveAll(theirs)
+	require.NoError(t, os.Chmod(theirs, 0o777))
+	require.NoError(t, os.Symlink(h.config.WorkDir, theirs+"/link"))
+	push := func(n uint64, dest string) *nodepb.Word {
+		w := pushWord(n, &api.PushAction{File: h.parent.Add("new"), Dest: literal(theirs + dest)})
+		w.Spec.User = literal("54321")
+		return w
+	}
+	h.write("app", "old")
+	h.do(push(1, "/link/app"), failed)
+	h.requireOnlyOld()
+	if os.Geteuid() == 0 {
+		h.do(push(2, "/sub/app"), success)
+		info, err := os.Stat(theirs + "/sub/app")
+		require.NoError(t, err)
+		require.EqualValues(t, 54321, info.Sys().(*syscall.Stat_t).Uid)
+	}
+}
+
 func TestPushTemplateWithASecretIsPrivate(t *testing.T) {
 	h := newHost(t)
 	h.order(directive{secrets: map[string]string{"key": "hunter2"}}, pushWord(1, &api.PushAction{
