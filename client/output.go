@@ -10,14 +10,20 @@ import (
 	"github.com/muster-fleet/muster/internal/limits"
 )
 
-// Output yields what a run's steps have printed on the given hosts, each host's in order, with
-// no gap or repeat through any change of controller. With a nil until, it reads what is there
-// now. Otherwise it follows the output until that channel closes, and then reads the rest.
+// Output yields what a run's steps have printed on the given hosts, or on all its hosts if none
+// is given: each host's in order, with no gap or repeat through any change of controller.
+// With a nil until, it reads what is there now.
+// Otherwise it follows the output until that channel closes, and then reads the rest.
 //
 // Output is kept by the hosts. One that cannot be asked for the rest yields a last chunk
 // with Unavailable set.
 func (c *Client) Output(ctx context.Context, run string, hosts []string, until <-chan struct{}) iter.Seq2[*api.OutputChunk, error] {
 	return func(yield func(*api.OutputChunk, error) bool) {
+		hosts, err := c.hostsOrAll(ctx, run, hosts)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
 		r := outputReader{outputs: api.NewOutputsClient(c.conn), run: run, cursors: map[string]string{}, yield: yield, last: until == nil}
 		for {
 			started := time.Now()
@@ -38,6 +44,18 @@ func (c *Client) Output(ctx context.Context, run string, hosts []string, until <
 			}
 		}
 	}
+}
+
+func (c *Client) hostsOrAll(ctx context.Context, id string, hosts []string) ([]string, error) {
+	if len(hosts) > 0 {
+		return slices.Compact(slices.Sorted(slices.Values(hosts))), nil
+	}
+	run, err := c.Run(ctx, id)
+	var all []string
+	for _, host := range run.GetHosts() {
+		all = append(all, host.Name)
+	}
+	return all, err
 }
 
 type outputReader struct {

@@ -142,7 +142,7 @@ func (r *lockedRun) acquire(c *client.Client) (*client.Session, *client.Lock, er
 		take = (*client.Session).TryLock
 	} else if r.given("wait") {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, r.wait)
+		ctx, cancel = context.WithTimeoutCause(ctx, r.wait, api.Errorf(api.Error_held, "--wait %v is over", r.wait))
 		defer cancel()
 	}
 	options := []client.LockOption{client.Limit(r.limit)}
