@@ -62,7 +62,7 @@ func (c *compiler) list(at place, n *yamldoc.Node, what string, order api.Contro
 	}
 	blocks := make([]*block, len(steps))
 	for i, step := range steps {
-		blocks[i] = c.step(at, step, i)
+		blocks[i] = c.step(at, step)
 	}
 	if slices.ContainsFunc(steps, func(step *yamldoc.Node) bool { return step.Get("needs") != nil }) {
 		return c.orderByNeeds(steps, blocks)
@@ -70,8 +70,8 @@ func (c *compiler) list(at place, n *yamldoc.Node, what string, order api.Contro
 	return group(order, blocks)
 }
 
-// step compiles the index-th entry of a list.
-func (c *compiler) step(at place, n *yamldoc.Node, index int) *block {
+// step compiles one entry of a list.
+func (c *compiler) step(at place, n *yamldoc.Node) *block {
 	failed := group(api.ControlNode_sequence, nil)
 	if !c.spend(n.Pos, 0, 1) {
 		return failed
@@ -82,13 +82,16 @@ func (c *compiler) step(at place, n *yamldoc.Node, index int) *block {
 	}
 	c.errs.Add(n.UnknownKeys(stepKeys...)...)
 	c.description(n)
+	if at.doc.ordinals[n] == 0 {
+		at.doc.ordinals[n] = len(at.doc.ordinals) + 1
+	}
 	id := c.stepID(at.doc, n.Get("id"))
 	kind, ok := c.kindOf(n)
 	if !ok {
 		return failed
 	}
 	if id == "" && (!kind.isGroup() || n.Get("for_each") != nil) {
-		id = kind.name + "-" + strconv.Itoa(index+1)
+		id = kind.name + "-" + strconv.Itoa(at.doc.ordinals[n])
 	}
 	if n.Get("for_each") == nil {
 		return c.instance(at, n, kind, id)

@@ -165,6 +165,8 @@ type document struct {
 	// oversized are the variables of parameters too long for the environment.
 	oversized []string
 	stepIDs   map[string]yamldoc.Pos
+	// ordinals number the steps from 1, for those without an id.
+	ordinals map[*yamldoc.Node]int
 }
 
 var workflowKeys = []string{"name", "description", "params", "rollout", "steps", "finally"}
@@ -179,7 +181,7 @@ func (c *compiler) open(source Source) *document {
 	if root == nil {
 		return nil
 	}
-	return &document{source: source, root: root, folder: ".", top: source, stepIDs: map[string]yamldoc.Pos{}}
+	return &document{source: source, root: root, folder: ".", top: source, stepIDs: map[string]yamldoc.Pos{}, ordinals: map[*yamldoc.Node]int{}}
 }
 
 func (c *compiler) parse(source Source) *yamldoc.Node {
