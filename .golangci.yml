@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [docs]
+  build-tags: [alertmanager, docs]
 linters:
   default: standard
   enable:

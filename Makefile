@@ -66,3 +66,7 @@ jepsen-mutants:
 .PHONY: test-docs bench
 test-docs:
 	go test -count=1 -tags docs -run TestManual ./cmd/muster/e2e
+
+.PHONY: test-alertmanager
+test-alertmanager:
+	go test -count=1 -tags alertmanager -run TestAlertmanager ./cmd/muster/e2e

@@ -117,7 +117,7 @@ func TestStepAlertsAndMutes(t *testing.T) {
   - mute: true
   - {id: broken, shell: test -e ../mended, alert: true}
 finally: [{unmute: true}]`, "all").Expect(1))
-	if others := hook.await("firing MusterStepFailed broken"); slices.ContainsFunc(others, func(line string) bool { return strings.Contains(line, "Step") }) {
+	if others := hook.await("firing MusterStepFailed broken"); strings.Contains(fmt.Sprint(others), "Step") {
 		t.Errorf("also heard %q", others)
 	}
 	c.Run("alert", "list").Expect(0, "Step broken of w failed on host-1, host-2")
@@ -131,7 +131,7 @@ finally: [{unmute: true}]`, "all").Expect(1))
 	c.Hosts[0].Kill()
 	c.Hosts[1].Kill()
 	awaitPrinted(t, c, []string{"run " + muter, "Host host-1 is Down"}, "alert", "list")
-	if others := hook.await("firing MusterHostDown host-2"); slices.Contains(others, "firing MusterHostAlert host-1") {
+	if others := hook.await("firing MusterHostDown host-2"); strings.Contains(fmt.Sprint(others), "host-1") {
 		t.Errorf("heard of the muted host: %q", others)
 	}
 	c.Run("alert", "unmute", muter).Expect(0, "host-1")
@@ -148,6 +148,14 @@ func TestAFailedUnmuteFailsTheRun(t *testing.T) {
 	c.Run("alert", "receiver", "set", "pager", "--alertmanager", broken.URL).Expect(0)
 	c.Run("alert", "receiver", "test", "pager").Expect(1, "answered 404")
 	file := clustertest.WriteFile(t, "w.yaml", "steps: [{mute: true, timeout: 1s}, {shell: echo yes > changed}]\nfinally: [{id: loud, unmute: true, timeout: 1s}]")
-	c.Run("run", "start", file, "--on", "all", "-o", "json").Expect(1, `"step": "mute-1"`, `"cleanup_error": "`, "loud")
+	run := clustertest.Decode[struct {
+		Hosts []struct {
+			Step, Error string
+			Cleanup     string `json:"cleanup_error"`
+		}
+	}](c.Run("run", "start", file, "--on", "all", "-o", "json").Expect(1))
+	if host := run.Hosts[0]; host.Step != "mute-1" || host.Error == "" || !strings.Contains(host.Cleanup, "loud") {
+		t.Errorf("the host ended as %+v", host)
+	}
 	expectHostFile(t, c.Hosts[0], "changed", "")
 }

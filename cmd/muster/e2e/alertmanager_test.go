@@ -115,12 +115,12 @@ func startMuted(t *testing.T, c *clustertest.Cluster, length, then string) strin
 func TestAlertmanagerHearsOfHosts(t *testing.T) {
 	t.Parallel()
 	c, am := startWithAlertmanager(t, 3, 1)
-	c.Hosts[0].Freeze()
+	c.Hosts[0].Kill()
 	am.awaitAlerts("MusterHostAlert", "host-1=active")
 	am.awaitAlerts("MusterHostDown", "host-1=active")
 	am.awaitAlerts("MusterHostAlert", "")
 	c.Leader().Kill()
-	c.Hosts[0].Thaw()
+	clustertest.Check(t, c.Hosts[0].Start())
 	am.awaitAlerts("MusterHostDown", "")
 }
 
