@@ -29,6 +29,7 @@ type group struct {
 
 var groups = []group{
 	{"locks", locks},
+	{"config", config},
 	{"takeover", takeover},
 	{"detect", detect},
 	{"saturation", saturation},

@@ -44,4 +44,18 @@ var All = []Mutant{
 		from: "if claim.Fenced {",
 		to:   "if true {",
 	},
+	{
+		// A store takes writes under the token of a lock that was lost.
+		Name: "stale-token", Workload: "config", Nemesis: "client", Check: "no edit of a lost lock is committed",
+		file: "fsm/config/ticket.go",
+		from: "known && t.Lock.State == api.StoreLock_held {",
+		to:   "known { t = t.advance(api.StoreLock_held).withCandidate(nil, t.candidate)",
+	},
+	{
+		// A watch that resumes starts from the present instead.
+		Name: "watch-skips-ahead", Workload: "watch", Nemesis: "kill", Check: "no gap, repeat or reordering",
+		file: "server/service/configreads.go",
+		from: "first := &api.ConfigUpdate{Revision: w.after}",
+		to:   "if w.after > 0 { w.after = max(w.after, s.Replica.View().Configs.Store(w.store).Running.Number) }; first := &api.ConfigUpdate{Revision: w.after}",
+	},
 }
