@@ -1,6 +1,7 @@
 package runcmd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -27,7 +28,7 @@ const (
 
 func logs() *cobra.Command {
 	var (
-		hosts  []string
+		named  []string
 		step   string
 		follow bool
 	)
@@ -37,8 +38,9 @@ func logs() *cobra.Command {
 host and step. If one host is named its output is printed as it is, and the steps go to standard error.
 With -o json it prints an array of objects; with --follow too, one object on each line.`,
 		RunE: cli.WithClient(func(ctx context.Context, cmd *cobra.Command, c *client.Client, args []string) error {
-			id, hosts := args[0], slices.Concat(hosts, args[1:])
-			if err := checkStep(ctx, c, id, step); err != nil {
+			id, named := args[0], slices.Compact(slices.Sorted(slices.Values(slices.Concat(named, args[1:]))))
+			hosts, err := hostsToRead(ctx, c, id, named)
+			if err := cmp.Or(err, checkStep(ctx, c, id, step)); err != nil {
 				return err
 			}
 			var over chan struct{}
@@ -49,7 +51,7 @@ With -o json it prints an array of objects; with --follow too, one object on eac
 					_, _ = c.WaitRun(ctx, id) // Reading the output meets the same error.
 				}()
 			}
-			var printer logPrinter = &linePrinter{screen: newScreen(os.Stdout), bare: len(hosts) == 1, partial: map[source]string{}}
+			var printer logPrinter = &linePrinter{screen: newScreen(os.Stdout), bare: len(named) == 1, partial: map[source]string{}}
 			if cli.WantsJSON(cmd) {
 				printer = &jsonPrinter{stream: follow}
 			}
@@ -69,10 +71,21 @@ With -o json it prints an array of objects; with --follow too, one object on eac
 			return nil
 		}),
 	}
-	cmd.Flags().StringSliceVar(&hosts, "host", nil, "print only this `host`; may be repeated")
+	cmd.Flags().StringSliceVar(&named, "host", nil, "print only this `host`; may be repeated")
 	cmd.Flags().StringVar(&step, "step", "", "print only the step with this `id`")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the run is over")
 	return cmd
+}
+
+// hostsToRead returns the hosts that were named, or else all that the run did not pass over as absent.
+func hostsToRead(ctx context.Context, c *client.Client, id string, named []string) ([]string, error) {
+	if len(named) > 0 {
+		return named, nil
+	}
+	run, err := c.Run(ctx, id)
+	return namesOf(slices.DeleteFunc(run.GetHosts(), func(host *api.RunHost) bool {
+		return host.Step == "" && (host.Result == api.RunHost_skipped || host.Result == api.RunHost_unreachable)
+	})), err
 }
 
 func checkStep(ctx context.Context, c *client.Client, id, step string) error {
