@@ -79,6 +79,7 @@ func (s *strike) some(nodes []*testbed.Node, count int) []*testbed.Node {
 // pick makes a choice, and notes it for the report.
 func (s *strike) pick(choose choice) []*testbed.Node {
 	nodes := choose(s)
+	s.Strike(nodes...)
 	s.note("%s", list(nodes))
 	return nodes
 }

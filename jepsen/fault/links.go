@@ -47,6 +47,7 @@ func (s *strike) side(choose choice) (side, rest []*testbed.Node) {
 			}
 		}
 	}
+	s.Strike(side...)
 	s.note("%s", list(side))
 	return side, without(s.All(), side)
 }

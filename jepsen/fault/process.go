@@ -44,7 +44,7 @@ var clientFaults = Nemesis{Name: "client", layer: clients, faults: []fault{
 
 func someAgents(s *strike) []*testbed.Node { return s.some(s.Hosts, 1+s.random.IntN(len(s.Hosts)/2)) }
 
-func relay(s *strike) []*testbed.Node { return s.some(s.Hosts[:2], 1) }
+func relay(s *strike) []*testbed.Node { return s.some(s.Hosts[:testbed.RelayCount], 1) }
 
 func someClients(s *strike) []*testbed.Node {
 	return s.some(s.Clients, 1+s.random.IntN(len(s.Clients)-1))

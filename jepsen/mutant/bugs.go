@@ -58,4 +58,41 @@ var All = []Mutant{
 		from: "first := &api.ConfigUpdate{Revision: w.after}",
 		to:   "if w.after > 0 { w.after = max(w.after, s.Replica.View().Configs.Store(w.store).Running.Number) }; first := &api.ConfigUpdate{Revision: w.after}",
 	},
+	{
+		// A barrier opens when all hosts but one have finished, and counts that one as a success.
+		Name: "early-barrier", Workload: "run", Nemesis: "kill", Check: "no barrier is crossed early",
+		file: "server/controller/lockstep/tally.go",
+		from: "		t.results++\n",
+		to: `if t.results++; t.results == t.hosts-1 {
+			for last := range hostset.All(t.word.Hosts) { t.note(last, run.Sighting{Result: api.RunHost_succeeded}) }
+		}`,
+	},
+	{
+		// An agent forgets on a restart which steps it has begun.
+		Name: "forgetful-agent", Workload: "run", Nemesis: "agent", Check: "no step runs twice",
+		file: "internal/agent/steps/run.go",
+		from: "	case last == nil:\n",
+		to:   "	case last == nil, last.stop == nil:\n",
+	},
+	{
+		// A host that stopped answering is taken to have succeeded.
+		Name: "silence-is-success", Workload: "run", Nemesis: "agent", Check: "success means finished",
+		file: "server/controller/lockstep/tally.go",
+		from: "if seen.Result == api.RunHost_succeeded {",
+		to:   "if seen.Result != api.RunHost_failed {",
+	},
+	{
+		// A host whose parent has gone is marked Down.
+		Name: "orphan-is-down", Workload: "hosts", Nemesis: "kill", Check: "transitions are in the table",
+		file: "fsm/host/events.go",
+		from: "	next.Status = to\n",
+		to:   "	if next.Status = to; seen.Event == api.HostTransition_ManagementServerDown { next.Status = api.Host_Down }\n",
+	},
+	{
+		// A snapshot leaves out a counter, so a server that restores it goes its own way.
+		Name: "lossy-snapshot", Workload: "lock", Nemesis: "snapshot", Check: "replicas agree",
+		file: "fsm/state.go",
+		from: "Revision: s.revision,",
+		to:   "",
+	},
 }

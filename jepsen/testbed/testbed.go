@@ -3,9 +3,12 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,33 +42,35 @@ func (n Needs) And(other Needs) Needs {
 	return Needs{n.Network || other.Network, n.Hooks || other.Hooks, n.Agents || other.Agents, n.Snapshots || other.Snapshots}
 }
 
-const (
-	relayCount      = 2
-	leafCount       = 4
-	snapshotEntries = 64
-)
+// HostNames are those of the agents, in order.
+var HostNames = numbered("host", 6)
+
+// RelayCount is how many of the first agents are relays.
+const RelayCount = 2
+
+const snapshotEntries = 64
 
 // Bed is a running cluster with its clients.
 type Bed struct {
 	*devcluster.Cluster
-	// Relays are the first of Hosts.
-	Relays []*Node
 	// Clients has one process for each server.
 	Clients []*Node
 	// Network is nil unless it was asked for.
 	Network *network.Network
 
-	places map[string]devcluster.Placement
+	places       map[string]devcluster.Placement
+	reservations []io.Closer
 
 	mu      sync.Mutex
 	doomed  map[*Node]bool
+	struck  map[*Node]bool
 	crashes []string
 	orders  map[*Node][]string
 }
 
 // Start returns once the cluster is healthy. The clients are not started yet.
 func Start(ctx context.Context, binary string, servers int, needs Needs) (*Bed, error) {
-	b := &Bed{places: map[string]devcluster.Placement{}, doomed: map[*Node]bool{}, orders: map[*Node][]string{}}
+	b := &Bed{places: map[string]devcluster.Placement{}, struck: map[*Node]bool{}, doomed: map[*Node]bool{}, orders: map[*Node][]string{}}
 	if err := b.place(servers, needs); err != nil {
 		return nil, err
 	}
@@ -92,7 +97,7 @@ func Start(ctx context.Context, binary string, servers int, needs Needs) (*Bed, 
 func (b *Bed) place(servers int, needs Needs) (err error) {
 	names := slices.Concat(numbered("server", servers), numbered("client", servers))
 	if needs.Agents {
-		names = append(names, numbered("host", relayCount+leafCount)...)
+		names = append(names, HostNames...)
 	}
 	if needs.Network {
 		if b.Network, err = network.New(); err != nil {
@@ -115,7 +120,18 @@ func (b *Bed) place(servers int, needs Needs) (err error) {
 }
 
 func (b *Bed) startAgents(ctx context.Context) error {
-	_, err := b.AddHosts(ctx, relayCount+leafCount)
+	for _, name := range HostNames[:RelayCount] {
+		port, reservation, err := devcluster.ReservePort()
+		if err != nil {
+			return err
+		}
+		b.reservations = append(b.reservations, reservation)
+		address := net.JoinHostPort(cmp.Or(b.places[name].IP, "127.0.0.1"), port)
+		if _, err := b.AddHosts(ctx, 1, "--relay", "--relay-listen", address); err != nil {
+			return err
+		}
+	}
+	_, err := b.AddHosts(ctx, len(HostNames)-RelayCount)
 	return err
 }
 
@@ -145,6 +161,22 @@ func (b *Bed) StopClients() {
 
 // All returns every process.
 func (b *Bed) All() []*Node { return slices.Concat(b.Nodes(), b.Clients) }
+
+// Strike notes that a fault is aimed at the nodes.
+func (b *Bed) Strike(nodes ...*Node) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, node := range nodes {
+		b.struck[node] = true
+	}
+}
+
+// Spared reports whether no fault has been aimed at a node.
+func (b *Bed) Spared(node *Node) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return !b.struck[node]
+}
 
 // Doom says that the nodes are about to end, so that this does not count as a crash.
 func (b *Bed) Doom(nodes ...*Node) {
@@ -195,6 +227,9 @@ func (b *Bed) Close() {
 		node.Kill()
 	}
 	b.Kill()
+	for _, reservation := range b.reservations {
+		reservation.Close()
+	}
 }
 
 // Tidy removes the nodes' data and credentials, and keeps their logs.
