@@ -42,9 +42,9 @@ bench: build
 
 generate: api/proto/google
 	@$(call need,$(GENERATORS))
-	rm -rf bin/gateway
 	buf generate --template api/buf.gen.yaml
 	for file in bin/gateway/api/*.go; do sed 's/^package api$$/package gateway/; /^\/\*$$/,/^\*\/$$/d' $$file > api/gateway/$${file##*/}; done
+	rm -r bin/gateway
 
 api/proto/google:
 	go mod download $(ANNOTATIONS)
@@ -63,7 +63,7 @@ jepsen-mutants:
 	go run ./jepsen -mutant all
 
 # Runs the commands that the docs show. Needs bash and curl.
-.PHONY: test-docs bench
+.PHONY: test-docs
 test-docs:
 	go test -count=1 -tags docs -run TestManual ./cmd/muster/e2e
 
