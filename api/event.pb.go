@@ -36,21 +36,23 @@ const (
 	Event_config   Event_Topic = 7
 	Event_alert    Event_Topic = 8
 	Event_server   Event_Topic = 9
+	Event_pool     Event_Topic = 10
 )
 
 // Enum value maps for Event_Topic.
 var (
 	Event_Topic_name = map[int32]string{
-		0: "all",
-		1: "access",
-		2: "host",
-		3: "lock",
-		4: "session",
-		5: "run",
-		6: "workflow",
-		7: "config",
-		8: "alert",
-		9: "server",
+		0:  "all",
+		1:  "access",
+		2:  "host",
+		3:  "lock",
+		4:  "session",
+		5:  "run",
+		6:  "workflow",
+		7:  "config",
+		8:  "alert",
+		9:  "server",
+		10: "pool",
 	}
 	Event_Topic_value = map[string]int32{
 		"all":      0,
@@ -63,6 +65,7 @@ var (
 		"config":   7,
 		"alert":    8,
 		"server":   9,
+		"pool":     10,
 	}
 )
 
@@ -317,7 +320,7 @@ var File_muster_v1_event_proto protoreflect.FileDescriptor
 
 const file_muster_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x15muster/v1/event.proto\x12\tmuster.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14muster/v1/rule.proto\"\xe4\x02\n" +
+	"\x15muster/v1/event.proto\x12\tmuster.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14muster/v1/rule.proto\"\xef\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12,\n" +
@@ -326,7 +329,7 @@ const file_muster_v1_event_proto_rawDesc = "" +
 	"\x04kind\x18\x05 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06detail\x18\x06 \x01(\tR\x06detail\x12\x14\n" +
 	"\x05actor\x18\a \x01(\tR\x05actor\x12\x14\n" +
-	"\x05token\x18\b \x01(\x04R\x05token\"w\n" +
+	"\x05token\x18\b \x01(\x04R\x05token\"\x81\x01\n" +
 	"\x05Topic\x12\a\n" +
 	"\x03all\x10\x00\x12\n" +
 	"\n" +
@@ -340,7 +343,9 @@ const file_muster_v1_event_proto_rawDesc = "" +
 	"\x06config\x10\a\x12\t\n" +
 	"\x05alert\x10\b\x12\n" +
 	"\n" +
-	"\x06server\x10\t\"s\n" +
+	"\x06server\x10\t\x12\b\n" +
+	"\x04pool\x10\n" +
+	"\"s\n" +
 	"\fWatchRequest\x12,\n" +
 	"\x05topic\x18\x01 \x01(\x0e2\x16.muster.v1.Event.TopicR\x05topic\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x19\n" +

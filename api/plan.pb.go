@@ -376,6 +376,8 @@ type Step struct {
 	//	*Step_Approve
 	//	*Step_Mute
 	//	*Step_Unmute
+	//	*Step_Drain
+	//	*Step_Undrain
 	Action        isStep_Action `protobuf_oneof:"action"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -622,6 +624,24 @@ func (x *Step) GetUnmute() *UnmuteAction {
 	return nil
 }
 
+func (x *Step) GetDrain() *DrainAction {
+	if x != nil {
+		if x, ok := x.Action.(*Step_Drain); ok {
+			return x.Drain
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetUndrain() *DrainAction {
+	if x != nil {
+		if x, ok := x.Action.(*Step_Undrain); ok {
+			return x.Undrain
+		}
+	}
+	return nil
+}
+
 type isStep_Action interface {
 	isStep_Action()
 }
@@ -672,6 +692,14 @@ type Step_Unmute struct {
 	Unmute *UnmuteAction `protobuf:"bytes,30,opt,name=unmute,proto3,oneof"`
 }
 
+type Step_Drain struct {
+	Drain *DrainAction `protobuf:"bytes,31,opt,name=drain,proto3,oneof"`
+}
+
+type Step_Undrain struct {
+	Undrain *DrainAction `protobuf:"bytes,32,opt,name=undrain,proto3,oneof"`
+}
+
 func (*Step_Join) isStep_Action() {}
 
 func (*Step_Run) isStep_Action() {}
@@ -693,6 +721,10 @@ func (*Step_Approve) isStep_Action() {}
 func (*Step_Mute) isStep_Action() {}
 
 func (*Step_Unmute) isStep_Action() {}
+
+func (*Step_Drain) isStep_Action() {}
+
+func (*Step_Undrain) isStep_Action() {}
 
 // CleanupGuard ties a step of Plan.finally to a used workflow. Such a
 // workflow's own `finally` is among Plan.steps, right after its steps; the
@@ -1371,6 +1403,52 @@ func (*UnmuteAction) Descriptor() ([]byte, []int) {
 	return file_muster_v1_plan_proto_rawDescGZIP(), []int{16}
 }
 
+// DrainAction names the pool whose workers on the step's hosts are to be
+// drained, or put back.
+type DrainAction struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pool          string                 `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainAction) Reset() {
+	*x = DrainAction{}
+	mi := &file_muster_v1_plan_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainAction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainAction) ProtoMessage() {}
+
+func (x *DrainAction) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_v1_plan_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainAction.ProtoReflect.Descriptor instead.
+func (*DrainAction) Descriptor() ([]byte, []int) {
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *DrainAction) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
 // StepAlert describes the alert that a step's failure raises.
 type StepAlert struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1383,7 +1461,7 @@ type StepAlert struct {
 
 func (x *StepAlert) Reset() {
 	*x = StepAlert{}
-	mi := &file_muster_v1_plan_proto_msgTypes[17]
+	mi := &file_muster_v1_plan_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1395,7 +1473,7 @@ func (x *StepAlert) String() string {
 func (*StepAlert) ProtoMessage() {}
 
 func (x *StepAlert) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[17]
+	mi := &file_muster_v1_plan_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1408,7 +1486,7 @@ func (x *StepAlert) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepAlert.ProtoReflect.Descriptor instead.
 func (*StepAlert) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{17}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StepAlert) GetSeverity() string {
@@ -1436,7 +1514,7 @@ type Text struct {
 
 func (x *Text) Reset() {
 	*x = Text{}
-	mi := &file_muster_v1_plan_proto_msgTypes[18]
+	mi := &file_muster_v1_plan_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1526,7 @@ func (x *Text) String() string {
 func (*Text) ProtoMessage() {}
 
 func (x *Text) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[18]
+	mi := &file_muster_v1_plan_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1539,7 @@ func (x *Text) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Text.ProtoReflect.Descriptor instead.
 func (*Text) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{18}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Text) GetParts() []*TextPart {
@@ -1487,7 +1565,7 @@ type TextPart struct {
 
 func (x *TextPart) Reset() {
 	*x = TextPart{}
-	mi := &file_muster_v1_plan_proto_msgTypes[19]
+	mi := &file_muster_v1_plan_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1577,7 @@ func (x *TextPart) String() string {
 func (*TextPart) ProtoMessage() {}
 
 func (x *TextPart) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[19]
+	mi := &file_muster_v1_plan_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1590,7 @@ func (x *TextPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextPart.ProtoReflect.Descriptor instead.
 func (*TextPart) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{19}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TextPart) GetPart() isTextPart_Part {
@@ -1600,7 +1678,7 @@ type EnvVar struct {
 
 func (x *EnvVar) Reset() {
 	*x = EnvVar{}
-	mi := &file_muster_v1_plan_proto_msgTypes[20]
+	mi := &file_muster_v1_plan_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1612,7 +1690,7 @@ func (x *EnvVar) String() string {
 func (*EnvVar) ProtoMessage() {}
 
 func (x *EnvVar) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[20]
+	mi := &file_muster_v1_plan_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1625,7 +1703,7 @@ func (x *EnvVar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnvVar.ProtoReflect.Descriptor instead.
 func (*EnvVar) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{20}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *EnvVar) GetName() string {
@@ -1656,7 +1734,7 @@ type Scope struct {
 
 func (x *Scope) Reset() {
 	*x = Scope{}
-	mi := &file_muster_v1_plan_proto_msgTypes[21]
+	mi := &file_muster_v1_plan_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +1746,7 @@ func (x *Scope) String() string {
 func (*Scope) ProtoMessage() {}
 
 func (x *Scope) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[21]
+	mi := &file_muster_v1_plan_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +1759,7 @@ func (x *Scope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scope.ProtoReflect.Descriptor instead.
 func (*Scope) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{21}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Scope) GetWorkflow() string {
@@ -1711,7 +1789,7 @@ type PlanParam struct {
 
 func (x *PlanParam) Reset() {
 	*x = PlanParam{}
-	mi := &file_muster_v1_plan_proto_msgTypes[22]
+	mi := &file_muster_v1_plan_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1801,7 @@ func (x *PlanParam) String() string {
 func (*PlanParam) ProtoMessage() {}
 
 func (x *PlanParam) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[22]
+	mi := &file_muster_v1_plan_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1814,7 @@ func (x *PlanParam) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanParam.ProtoReflect.Descriptor instead.
 func (*PlanParam) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{22}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PlanParam) GetName() string {
@@ -1774,7 +1852,7 @@ type PlanFile struct {
 
 func (x *PlanFile) Reset() {
 	*x = PlanFile{}
-	mi := &file_muster_v1_plan_proto_msgTypes[23]
+	mi := &file_muster_v1_plan_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +1864,7 @@ func (x *PlanFile) String() string {
 func (*PlanFile) ProtoMessage() {}
 
 func (x *PlanFile) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[23]
+	mi := &file_muster_v1_plan_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +1877,7 @@ func (x *PlanFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanFile.ProtoReflect.Descriptor instead.
 func (*PlanFile) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{23}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PlanFile) GetName() string {
@@ -1841,7 +1919,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_muster_v1_plan_proto_msgTypes[24]
+	mi := &file_muster_v1_plan_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1853,7 +1931,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[24]
+	mi := &file_muster_v1_plan_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1866,7 +1944,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{24}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Rollout) GetWaves() []*HostCount {
@@ -1911,7 +1989,7 @@ type HostCount struct {
 
 func (x *HostCount) Reset() {
 	*x = HostCount{}
-	mi := &file_muster_v1_plan_proto_msgTypes[25]
+	mi := &file_muster_v1_plan_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1923,7 +2001,7 @@ func (x *HostCount) String() string {
 func (*HostCount) ProtoMessage() {}
 
 func (x *HostCount) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[25]
+	mi := &file_muster_v1_plan_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1936,7 +2014,7 @@ func (x *HostCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostCount.ProtoReflect.Descriptor instead.
 func (*HostCount) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{25}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HostCount) GetAmount() isHostCount_Amount {
@@ -1993,7 +2071,7 @@ type UnavailableLimit struct {
 
 func (x *UnavailableLimit) Reset() {
 	*x = UnavailableLimit{}
-	mi := &file_muster_v1_plan_proto_msgTypes[26]
+	mi := &file_muster_v1_plan_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2083,7 @@ func (x *UnavailableLimit) String() string {
 func (*UnavailableLimit) ProtoMessage() {}
 
 func (x *UnavailableLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_plan_proto_msgTypes[26]
+	mi := &file_muster_v1_plan_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2096,7 @@ func (x *UnavailableLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnavailableLimit.ProtoReflect.Descriptor instead.
 func (*UnavailableLimit) Descriptor() ([]byte, []int) {
-	return file_muster_v1_plan_proto_rawDescGZIP(), []int{26}
+	return file_muster_v1_plan_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *UnavailableLimit) GetLabel() string {
@@ -2063,7 +2141,7 @@ const file_muster_v1_plan_proto_rawDesc = "" +
 	"\x04step\x10\x00\x12\f\n" +
 	"\bsequence\x10\x01\x12\f\n" +
 	"\bparallel\x10\x02\x12\t\n" +
-	"\x05graph\x10\x03\"\xaa\b\n" +
+	"\x05graph\x10\x03\"\x8e\t\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05needs\x18\x02 \x03(\rR\x05needs\x12\x0e\n" +
@@ -2094,7 +2172,9 @@ const file_muster_v1_plan_proto_rawDesc = "" +
 	"\rrestart_agent\x18\x1b \x01(\v2\x1d.muster.v1.RestartAgentActionH\x00R\frestartAgent\x124\n" +
 	"\aapprove\x18\x1c \x01(\v2\x18.muster.v1.ApproveActionH\x00R\aapprove\x12+\n" +
 	"\x04mute\x18\x1d \x01(\v2\x15.muster.v1.MuteActionH\x00R\x04mute\x121\n" +
-	"\x06unmute\x18\x1e \x01(\v2\x17.muster.v1.UnmuteActionH\x00R\x06unmuteB\b\n" +
+	"\x06unmute\x18\x1e \x01(\v2\x17.muster.v1.UnmuteActionH\x00R\x06unmute\x12.\n" +
+	"\x05drain\x18\x1f \x01(\v2\x16.muster.v1.DrainActionH\x00R\x05drain\x122\n" +
+	"\aundrain\x18  \x01(\v2\x16.muster.v1.DrainActionH\x00R\aundrainB\b\n" +
 	"\x06actionB\a\n" +
 	"\x05_item\"<\n" +
 	"\fCleanupGuard\x12\x18\n" +
@@ -2136,7 +2216,9 @@ const file_muster_v1_plan_proto_rawDesc = "" +
 	"MuteAction\x125\n" +
 	"\bduration\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x18\n" +
 	"\acomment\x18\x02 \x01(\tR\acomment\"\x0e\n" +
-	"\fUnmuteAction\"A\n" +
+	"\fUnmuteAction\"!\n" +
+	"\vDrainAction\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\"A\n" +
 	"\tStepAlert\x12\x1a\n" +
 	"\bseverity\x18\x01 \x01(\tR\bseverity\x12\x18\n" +
 	"\asummary\x18\x02 \x01(\tR\asummary\"1\n" +
@@ -2189,7 +2271,7 @@ func file_muster_v1_plan_proto_rawDescGZIP() []byte {
 }
 
 var file_muster_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_muster_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_muster_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_muster_v1_plan_proto_goTypes = []any{
 	(ControlNode_Kind)(0),       // 0: muster.v1.ControlNode.Kind
 	(*Plan)(nil),                // 1: muster.v1.Plan
@@ -2209,33 +2291,34 @@ var file_muster_v1_plan_proto_goTypes = []any{
 	(*ApproveAction)(nil),       // 15: muster.v1.ApproveAction
 	(*MuteAction)(nil),          // 16: muster.v1.MuteAction
 	(*UnmuteAction)(nil),        // 17: muster.v1.UnmuteAction
-	(*StepAlert)(nil),           // 18: muster.v1.StepAlert
-	(*Text)(nil),                // 19: muster.v1.Text
-	(*TextPart)(nil),            // 20: muster.v1.TextPart
-	(*EnvVar)(nil),              // 21: muster.v1.EnvVar
-	(*Scope)(nil),               // 22: muster.v1.Scope
-	(*PlanParam)(nil),           // 23: muster.v1.PlanParam
-	(*PlanFile)(nil),            // 24: muster.v1.PlanFile
-	(*Rollout)(nil),             // 25: muster.v1.Rollout
-	(*HostCount)(nil),           // 26: muster.v1.HostCount
-	(*UnavailableLimit)(nil),    // 27: muster.v1.UnavailableLimit
-	(*durationpb.Duration)(nil), // 28: google.protobuf.Duration
+	(*DrainAction)(nil),         // 18: muster.v1.DrainAction
+	(*StepAlert)(nil),           // 19: muster.v1.StepAlert
+	(*Text)(nil),                // 20: muster.v1.Text
+	(*TextPart)(nil),            // 21: muster.v1.TextPart
+	(*EnvVar)(nil),              // 22: muster.v1.EnvVar
+	(*Scope)(nil),               // 23: muster.v1.Scope
+	(*PlanParam)(nil),           // 24: muster.v1.PlanParam
+	(*PlanFile)(nil),            // 25: muster.v1.PlanFile
+	(*Rollout)(nil),             // 26: muster.v1.Rollout
+	(*HostCount)(nil),           // 27: muster.v1.HostCount
+	(*UnavailableLimit)(nil),    // 28: muster.v1.UnavailableLimit
+	(*durationpb.Duration)(nil), // 29: google.protobuf.Duration
 }
 var file_muster_v1_plan_proto_depIdxs = []int32{
 	2,  // 0: muster.v1.Plan.steps:type_name -> muster.v1.StepGraph
 	2,  // 1: muster.v1.Plan.finally:type_name -> muster.v1.StepGraph
-	25, // 2: muster.v1.Plan.rollout:type_name -> muster.v1.Rollout
-	22, // 3: muster.v1.Plan.scopes:type_name -> muster.v1.Scope
-	24, // 4: muster.v1.Plan.files:type_name -> muster.v1.PlanFile
+	26, // 2: muster.v1.Plan.rollout:type_name -> muster.v1.Rollout
+	23, // 3: muster.v1.Plan.scopes:type_name -> muster.v1.Scope
+	25, // 4: muster.v1.Plan.files:type_name -> muster.v1.PlanFile
 	4,  // 5: muster.v1.StepGraph.steps:type_name -> muster.v1.Step
 	3,  // 6: muster.v1.StepGraph.tree:type_name -> muster.v1.ControlNode
 	0,  // 7: muster.v1.ControlNode.kind:type_name -> muster.v1.ControlNode.Kind
-	28, // 8: muster.v1.Step.timeout:type_name -> google.protobuf.Duration
-	28, // 9: muster.v1.Step.retry_delay:type_name -> google.protobuf.Duration
-	18, // 10: muster.v1.Step.alert:type_name -> muster.v1.StepAlert
-	19, // 11: muster.v1.Step.user:type_name -> muster.v1.Text
-	19, // 12: muster.v1.Step.dir:type_name -> muster.v1.Text
-	21, // 13: muster.v1.Step.env:type_name -> muster.v1.EnvVar
+	29, // 8: muster.v1.Step.timeout:type_name -> google.protobuf.Duration
+	29, // 9: muster.v1.Step.retry_delay:type_name -> google.protobuf.Duration
+	19, // 10: muster.v1.Step.alert:type_name -> muster.v1.StepAlert
+	20, // 11: muster.v1.Step.user:type_name -> muster.v1.Text
+	20, // 12: muster.v1.Step.dir:type_name -> muster.v1.Text
+	22, // 13: muster.v1.Step.env:type_name -> muster.v1.EnvVar
 	5,  // 14: muster.v1.Step.guard:type_name -> muster.v1.CleanupGuard
 	6,  // 15: muster.v1.Step.join:type_name -> muster.v1.JoinAction
 	7,  // 16: muster.v1.Step.run:type_name -> muster.v1.RunAction
@@ -2248,33 +2331,35 @@ var file_muster_v1_plan_proto_depIdxs = []int32{
 	15, // 23: muster.v1.Step.approve:type_name -> muster.v1.ApproveAction
 	16, // 24: muster.v1.Step.mute:type_name -> muster.v1.MuteAction
 	17, // 25: muster.v1.Step.unmute:type_name -> muster.v1.UnmuteAction
-	19, // 26: muster.v1.RunAction.argv:type_name -> muster.v1.Text
-	24, // 27: muster.v1.ScriptAction.file:type_name -> muster.v1.PlanFile
-	19, // 28: muster.v1.ScriptAction.args:type_name -> muster.v1.Text
-	24, // 29: muster.v1.PushAction.file:type_name -> muster.v1.PlanFile
-	19, // 30: muster.v1.PushAction.dest:type_name -> muster.v1.Text
-	19, // 31: muster.v1.PushAction.owner:type_name -> muster.v1.Text
-	19, // 32: muster.v1.PushAction.group:type_name -> muster.v1.Text
-	11, // 33: muster.v1.PushAction.holes:type_name -> muster.v1.Hole
-	19, // 34: muster.v1.Hole.value:type_name -> muster.v1.Text
-	28, // 35: muster.v1.WaitAction.duration:type_name -> google.protobuf.Duration
-	28, // 36: muster.v1.WaitAction.every:type_name -> google.protobuf.Duration
-	19, // 37: muster.v1.RebootAction.command:type_name -> muster.v1.Text
-	28, // 38: muster.v1.MuteAction.duration:type_name -> google.protobuf.Duration
-	20, // 39: muster.v1.Text.parts:type_name -> muster.v1.TextPart
-	19, // 40: muster.v1.EnvVar.value:type_name -> muster.v1.Text
-	23, // 41: muster.v1.Scope.params:type_name -> muster.v1.PlanParam
-	19, // 42: muster.v1.PlanParam.value:type_name -> muster.v1.Text
-	26, // 43: muster.v1.Rollout.waves:type_name -> muster.v1.HostCount
-	28, // 44: muster.v1.Rollout.soak:type_name -> google.protobuf.Duration
-	26, // 45: muster.v1.Rollout.max_failures:type_name -> muster.v1.HostCount
-	27, // 46: muster.v1.Rollout.max_unavailable:type_name -> muster.v1.UnavailableLimit
-	26, // 47: muster.v1.UnavailableLimit.limit:type_name -> muster.v1.HostCount
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	18, // 26: muster.v1.Step.drain:type_name -> muster.v1.DrainAction
+	18, // 27: muster.v1.Step.undrain:type_name -> muster.v1.DrainAction
+	20, // 28: muster.v1.RunAction.argv:type_name -> muster.v1.Text
+	25, // 29: muster.v1.ScriptAction.file:type_name -> muster.v1.PlanFile
+	20, // 30: muster.v1.ScriptAction.args:type_name -> muster.v1.Text
+	25, // 31: muster.v1.PushAction.file:type_name -> muster.v1.PlanFile
+	20, // 32: muster.v1.PushAction.dest:type_name -> muster.v1.Text
+	20, // 33: muster.v1.PushAction.owner:type_name -> muster.v1.Text
+	20, // 34: muster.v1.PushAction.group:type_name -> muster.v1.Text
+	11, // 35: muster.v1.PushAction.holes:type_name -> muster.v1.Hole
+	20, // 36: muster.v1.Hole.value:type_name -> muster.v1.Text
+	29, // 37: muster.v1.WaitAction.duration:type_name -> google.protobuf.Duration
+	29, // 38: muster.v1.WaitAction.every:type_name -> google.protobuf.Duration
+	20, // 39: muster.v1.RebootAction.command:type_name -> muster.v1.Text
+	29, // 40: muster.v1.MuteAction.duration:type_name -> google.protobuf.Duration
+	21, // 41: muster.v1.Text.parts:type_name -> muster.v1.TextPart
+	20, // 42: muster.v1.EnvVar.value:type_name -> muster.v1.Text
+	24, // 43: muster.v1.Scope.params:type_name -> muster.v1.PlanParam
+	20, // 44: muster.v1.PlanParam.value:type_name -> muster.v1.Text
+	27, // 45: muster.v1.Rollout.waves:type_name -> muster.v1.HostCount
+	29, // 46: muster.v1.Rollout.soak:type_name -> google.protobuf.Duration
+	27, // 47: muster.v1.Rollout.max_failures:type_name -> muster.v1.HostCount
+	28, // 48: muster.v1.Rollout.max_unavailable:type_name -> muster.v1.UnavailableLimit
+	27, // 49: muster.v1.UnavailableLimit.limit:type_name -> muster.v1.HostCount
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_muster_v1_plan_proto_init() }
@@ -2294,15 +2379,17 @@ func file_muster_v1_plan_proto_init() {
 		(*Step_Approve)(nil),
 		(*Step_Mute)(nil),
 		(*Step_Unmute)(nil),
+		(*Step_Drain)(nil),
+		(*Step_Undrain)(nil),
 	}
 	file_muster_v1_plan_proto_msgTypes[9].OneofWrappers = []any{}
-	file_muster_v1_plan_proto_msgTypes[19].OneofWrappers = []any{
+	file_muster_v1_plan_proto_msgTypes[20].OneofWrappers = []any{
 		(*TextPart_Literal)(nil),
 		(*TextPart_HostName)(nil),
 		(*TextPart_HostLabel)(nil),
 		(*TextPart_Secret)(nil),
 	}
-	file_muster_v1_plan_proto_msgTypes[25].OneofWrappers = []any{
+	file_muster_v1_plan_proto_msgTypes[26].OneofWrappers = []any{
 		(*HostCount_Count)(nil),
 		(*HostCount_Percent)(nil),
 	}
@@ -2312,7 +2399,7 @@ func file_muster_v1_plan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_v1_plan_proto_rawDesc), len(file_muster_v1_plan_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -34,6 +34,8 @@ const (
 	Rule_admin    Rule_Role = 4
 	Rule_agent    Rule_Role = 5
 	Rule_server   Rule_Role = 6
+	// Between viewer and operator: it may route requests, and cannot run commands.
+	Rule_dispatcher Rule_Role = 7
 )
 
 // Enum value maps for Rule_Role.
@@ -46,15 +48,17 @@ var (
 		4: "admin",
 		5: "agent",
 		6: "server",
+		7: "dispatcher",
 	}
 	Rule_Role_value = map[string]int32{
-		"unset":    0,
-		"anyone":   1,
-		"viewer":   2,
-		"operator": 3,
-		"admin":    4,
-		"agent":    5,
-		"server":   6,
+		"unset":      0,
+		"anyone":     1,
+		"viewer":     2,
+		"operator":   3,
+		"admin":      4,
+		"agent":      5,
+		"server":     6,
+		"dispatcher": 7,
 	}
 )
 
@@ -178,14 +182,14 @@ var File_muster_v1_rule_proto protoreflect.FileDescriptor
 
 const file_muster_v1_rule_proto_rawDesc = "" +
 	"\n" +
-	"\x14muster/v1/rule.proto\x12\tmuster.v1\x1a google/protobuf/descriptor.proto\"\xd7\x01\n" +
+	"\x14muster/v1/rule.proto\x12\tmuster.v1\x1a google/protobuf/descriptor.proto\"\xe7\x01\n" +
 	"\x04Rule\x12(\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x14.muster.v1.Rule.RoleR\x04role\x12\x1e\n" +
 	"\n" +
 	"repeatable\x18\x02 \x01(\bR\n" +
 	"repeatable\x12\x14\n" +
 	"\x05local\x18\x03 \x01(\bR\x05local\x12\x14\n" +
-	"\x05waits\x18\x04 \x01(\bR\x05waits\"Y\n" +
+	"\x05waits\x18\x04 \x01(\bR\x05waits\"i\n" +
 	"\x04Role\x12\t\n" +
 	"\x05unset\x10\x00\x12\n" +
 	"\n" +
@@ -196,7 +200,9 @@ const file_muster_v1_rule_proto_rawDesc = "" +
 	"\x05admin\x10\x04\x12\t\n" +
 	"\x05agent\x10\x05\x12\n" +
 	"\n" +
-	"\x06server\x10\x06:E\n" +
+	"\x06server\x10\x06\x12\x0e\n" +
+	"\n" +
+	"dispatcher\x10\a:E\n" +
 	"\x04rule\x12\x1e.google.protobuf.MethodOptions\x18\xcc\xc0\x03 \x01(\v2\x0f.muster.v1.RuleR\x04ruleB$Z\"github.com/muster-fleet/muster/apib\x06proto3"
 
 var (

@@ -39,6 +39,7 @@ type Command struct {
 	//	*Command_Template
 	//	*Command_Alert
 	//	*Command_Config
+	//	*Command_Pool
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -167,6 +168,15 @@ func (x *Command) GetConfig() *ConfigCommand {
 	return nil
 }
 
+func (x *Command) GetPool() *PoolCommand {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Pool); ok {
+			return x.Pool
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -203,6 +213,10 @@ type Command_Config struct {
 	Config *ConfigCommand `protobuf:"bytes,13,opt,name=config,proto3,oneof"`
 }
 
+type Command_Pool struct {
+	Pool *PoolCommand `protobuf:"bytes,16,opt,name=pool,proto3,oneof"`
+}
+
 func (*Command_Register) isCommand_Op() {}
 
 func (*Command_Lock) isCommand_Op() {}
@@ -218,6 +232,8 @@ func (*Command_Template) isCommand_Op() {}
 func (*Command_Alert) isCommand_Op() {}
 
 func (*Command_Config) isCommand_Op() {}
+
+func (*Command_Pool) isCommand_Op() {}
 
 // Origin identifies a write among its retries, by client and sequence or by idempotency key.
 type Origin struct {
@@ -545,7 +561,7 @@ var File_muster_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_muster_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1dmuster/state/v1/command.proto\x12\x0fmuster.state.v1\x1a\x1cmuster/state/v1/access.proto\x1a\x1bmuster/state/v1/alert.proto\x1a\x1amuster/state/v1/host.proto\x1a\x1cmuster/state/v1/config.proto\x1a\x1amuster/state/v1/lock.proto\x1a\x19muster/state/v1/run.proto\x1a\x1emuster/state/v1/template.proto\x1a\x15muster/v1/error.proto\"\x99\x04\n" +
+	"\x1dmuster/state/v1/command.proto\x12\x0fmuster.state.v1\x1a\x1cmuster/state/v1/access.proto\x1a\x1bmuster/state/v1/alert.proto\x1a\x1amuster/state/v1/host.proto\x1a\x1cmuster/state/v1/config.proto\x1a\x1amuster/state/v1/lock.proto\x1a\x1amuster/state/v1/pool.proto\x1a\x19muster/state/v1/run.proto\x1a\x1emuster/state/v1/template.proto\x1a\x15muster/v1/error.proto\"\xcd\x04\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12/\n" +
 	"\x06origin\x18\x02 \x01(\v2\x17.muster.state.v1.OriginR\x06origin\x12=\n" +
@@ -557,7 +573,8 @@ const file_muster_state_v1_command_proto_rawDesc = "" +
 	" \x01(\v2\x1b.muster.state.v1.RunCommandH\x00R\x03run\x12>\n" +
 	"\btemplate\x18\v \x01(\v2 .muster.state.v1.TemplateCommandH\x00R\btemplate\x125\n" +
 	"\x05alert\x18\f \x01(\v2\x1d.muster.state.v1.AlertCommandH\x00R\x05alert\x128\n" +
-	"\x06config\x18\r \x01(\v2\x1e.muster.state.v1.ConfigCommandH\x00R\x06configB\x04\n" +
+	"\x06config\x18\r \x01(\v2\x1e.muster.state.v1.ConfigCommandH\x00R\x06config\x122\n" +
+	"\x04pool\x18\x10 \x01(\v2\x1c.muster.state.v1.PoolCommandH\x00R\x04poolB\x04\n" +
 	"\x02op\"\x94\x01\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x06client\x18\x01 \x01(\x04R\x06client\x12\x1a\n" +
@@ -611,7 +628,8 @@ var file_muster_state_v1_command_proto_goTypes = []any{
 	(*TemplateCommand)(nil), // 10: muster.state.v1.TemplateCommand
 	(*AlertCommand)(nil),    // 11: muster.state.v1.AlertCommand
 	(*ConfigCommand)(nil),   // 12: muster.state.v1.ConfigCommand
-	(*api.Error)(nil),       // 13: muster.v1.Error
+	(*PoolCommand)(nil),     // 13: muster.state.v1.PoolCommand
+	(*api.Error)(nil),       // 14: muster.v1.Error
 }
 var file_muster_state_v1_command_proto_depIdxs = []int32{
 	1,  // 0: muster.state.v1.Command.origin:type_name -> muster.state.v1.Origin
@@ -623,13 +641,14 @@ var file_muster_state_v1_command_proto_depIdxs = []int32{
 	10, // 6: muster.state.v1.Command.template:type_name -> muster.state.v1.TemplateCommand
 	11, // 7: muster.state.v1.Command.alert:type_name -> muster.state.v1.AlertCommand
 	12, // 8: muster.state.v1.Command.config:type_name -> muster.state.v1.ConfigCommand
-	1,  // 9: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
-	13, // 10: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	13, // 9: muster.state.v1.Command.pool:type_name -> muster.state.v1.PoolCommand
+	1,  // 10: muster.state.v1.KeptResult.origin:type_name -> muster.state.v1.Origin
+	14, // 11: muster.state.v1.KeptResult.error:type_name -> muster.v1.Error
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_muster_state_v1_command_proto_init() }
@@ -642,6 +661,7 @@ func file_muster_state_v1_command_proto_init() {
 	file_muster_state_v1_host_proto_init()
 	file_muster_state_v1_config_proto_init()
 	file_muster_state_v1_lock_proto_init()
+	file_muster_state_v1_pool_proto_init()
 	file_muster_state_v1_run_proto_init()
 	file_muster_state_v1_template_proto_init()
 	file_muster_state_v1_command_proto_msgTypes[0].OneofWrappers = []any{
@@ -653,6 +673,7 @@ func file_muster_state_v1_command_proto_init() {
 		(*Command_Template)(nil),
 		(*Command_Alert)(nil),
 		(*Command_Config)(nil),
+		(*Command_Pool)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

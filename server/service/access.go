@@ -89,8 +89,8 @@ func newToken(request *api.CreateTokenRequest, hash []byte) (*statepb.Token, err
 	now, ttl := time.Now(), request.Ttl.AsDuration()
 	token := &statepb.Token{Name: request.Name, Role: request.Role, Hash: hash, WallCreated: now.UnixNano()}
 	switch {
-	case request.Role < api.Rule_viewer || request.Role > api.Rule_server:
-		return nil, api.Errorf(api.Error_invalid, "a token's role is viewer, operator or admin; or agent or server for a join token")
+	case request.Role < api.Rule_viewer || request.Role > api.Rule_dispatcher:
+		return nil, api.Errorf(api.Error_invalid, "a token's role is viewer, dispatcher, operator or admin; or agent or server for a join token")
 	case len(request.Seed) != 0 && len(request.Seed) != pki.SeedBytes:
 		return nil, api.Errorf(api.Error_invalid, "a seed is %d random bytes, not %d", pki.SeedBytes, len(request.Seed))
 	case request.Role.IsNode():

@@ -32,7 +32,8 @@ func createToken() *cobra.Command {
 		Use:   "create (NAME --role ROLE | --join server|agent)",
 		Short: "Issue a token, and print its secret this once",
 		Long: `Issue a bearer token with --role, or a token that enrols nodes with --join.
-A viewer reads. An operator also takes locks and runs commands on hosts. An admin does everything.`,
+A viewer reads. A dispatcher also routes requests. An operator also takes locks and runs commands
+on hosts. An admin does everything.`,
 		Example: `  muster token create deploy-bot --role operator --ttl 720h
   muster token create --join agent --uses 50 > join.token`,
 		Args: cobra.MaximumNArgs(1),
@@ -46,7 +47,7 @@ A viewer reads. An operator also takes locks and runs commands on hosts. An admi
 			case request.Name == "":
 				return cli.Usagef("a token needs a name, which says who did what: muster token create NAME --role %s", role)
 			default:
-				request.Role, err = parseRole("--role", role, "viewer", "operator", "admin")
+				request.Role, err = parseRole("--role", role, "viewer", "dispatcher", "operator", "admin")
 			}
 			return err
 		},
@@ -58,7 +59,7 @@ A viewer reads. An operator also takes locks and runs commands on hosts. An admi
 			return cli.Show(cmd, token, func(w io.Writer) { fmt.Fprintln(w, token.Token) })
 		}),
 	}
-	cmd.Flags().StringVar(&role, "role", "", "viewer, operator or admin")
+	cmd.Flags().StringVar(&role, "role", "", "viewer, dispatcher, operator or admin")
 	cmd.Flags().StringVar(&join, "join", "", "the kind of node that it enrols: server or agent")
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "how long it lasts (default 24h for a join token, else for ever)")
 	cmd.Flags().Uint32Var(&request.Uses, "uses", 0, "how many nodes it can enrol (default any number)")
