@@ -11,7 +11,7 @@ var All = []Mutant{
 	},
 	{
 		// A grant to a waiter gets the token of the grant before.
-		Name: "reused-token", Workload: "lock", Nemesis: "client", Check: "fenced counter loses no update",
+		Name: "reused-token", Workload: "lock", Nemesis: "kill", Check: "tokens only rise",
 		file: "fsm/lock/claim.go",
 		from: "s.lastToken++",
 		to:   "if waiting == nil { s.lastToken++ }",

@@ -22,16 +22,15 @@ var hostsWorkload = Workload{
 
 func watchHosts(ctx context.Context, w *Worker) {
 	if w.Rest(ctx, 400*time.Millisecond) {
-		_, _ = readHost(ctx, w, testbed.HostNames[w.Random.IntN(len(testbed.HostNames))]) // The history has the error.
+		_ = readHost(ctx, w, testbed.HostNames[w.Random.IntN(len(testbed.HostNames))]) // The history has the error.
 	}
 }
 
-func readHost(ctx context.Context, w *Worker, name string) (host *api.Host, err error) {
-	err = w.Do(ctx, check.HostRead, name, nil, func(ctx context.Context) (any, error) {
-		host, err = w.Client.Host(ctx, name)
+func readHost(ctx context.Context, w *Worker, name string) error {
+	return w.Do(ctx, check.HostRead, name, nil, func(ctx context.Context) (any, error) {
+		host, err := w.Client.Host(ctx, name)
 		return check.HostOf(host), err
 	})
-	return host, err
 }
 
 // moveHosts keeps most leaves under relays, to which they do not return by themselves.
@@ -66,8 +65,7 @@ func expectHosts(first ...api.Host_Status) Step {
 			}
 		}
 		for _, node := range bed.Hosts {
-			_, failure := readHost(ctx, w, node.Name)
-			err = errors.Join(err, failure)
+			err = errors.Join(err, readHost(ctx, w, node.Name))
 		}
 		return err
 	}

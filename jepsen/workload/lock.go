@@ -24,7 +24,7 @@ var lockWorkload = Workload{
 		{Play: contend(semaphore, contested)},
 		{Play: contend(leadership)},
 		{Play: readLocks},
-		{Play: readLocks, Pinned: true},
+		{Play: readLocksInHaste, Pinned: true},
 	},
 	Final: []Step{finishLocks},
 	Check: check.Lock,
@@ -177,6 +177,14 @@ func readLocks(ctx context.Context, w *Worker) {
 		slices.SortFunc(holders, func(a, b check.Claim) int { return cmp.Compare(a.Token, b.Token) })
 		return holders, err
 	})
+}
+
+// readLocksInHaste gives up early, so that a server that thaws finds a read that is newer than its
+// state. One from the start of the freeze could rightly get an old answer.
+func readLocksInHaste(ctx context.Context, w *Worker) {
+	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+	defer cancel()
+	readLocks(ctx, w)
 }
 
 // finishLocks waits until the dead have lost their locks, and then takes each once more.
