@@ -99,7 +99,10 @@ type Plan struct {
 	// The parameters of the workflow (first) and of each use of another.
 	Scopes []*Scope `protobuf:"bytes,7,rep,name=scopes,proto3" json:"scopes,omitempty"`
 	// Every file that a step sends to hosts, each content once.
-	Files         []*PlanFile `protobuf:"bytes,8,rep,name=files,proto3" json:"files,omitempty"`
+	Files []*PlanFile `protobuf:"bytes,8,rep,name=files,proto3" json:"files,omitempty"`
+	// How many of the first steps are those of `prepare`, which all hosts do before
+	// any does the rest. The rest come after them in the graph.
+	Preparation   uint32 `protobuf:"varint,9,opt,name=preparation,proto3" json:"preparation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -188,6 +191,13 @@ func (x *Plan) GetFiles() []*PlanFile {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *Plan) GetPreparation() uint32 {
+	if x != nil {
+		return x.Preparation
+	}
+	return 0
 }
 
 // StepGraph is a list of steps and the order among them.
@@ -2117,7 +2127,7 @@ var File_muster_v1_plan_proto protoreflect.FileDescriptor
 
 const file_muster_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x14muster/v1/plan.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc0\x02\n" +
+	"\x14muster/v1/plan.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\"\xe2\x02\n" +
 	"\x04Plan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\btemplate\x18\x02 \x01(\tR\btemplate\x12)\n" +
@@ -2126,7 +2136,8 @@ const file_muster_v1_plan_proto_rawDesc = "" +
 	"\afinally\x18\x05 \x01(\v2\x14.muster.v1.StepGraphR\afinally\x12,\n" +
 	"\arollout\x18\x06 \x01(\v2\x12.muster.v1.RolloutR\arollout\x12(\n" +
 	"\x06scopes\x18\a \x03(\v2\x10.muster.v1.ScopeR\x06scopes\x12)\n" +
-	"\x05files\x18\b \x03(\v2\x13.muster.v1.PlanFileR\x05files\"^\n" +
+	"\x05files\x18\b \x03(\v2\x13.muster.v1.PlanFileR\x05files\x12 \n" +
+	"\vpreparation\x18\t \x01(\rR\vpreparation\"^\n" +
 	"\tStepGraph\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.muster.v1.StepR\x05steps\x12*\n" +
 	"\x04tree\x18\x02 \x03(\v2\x16.muster.v1.ControlNodeR\x04tree\"\xd8\x01\n" +

@@ -32,6 +32,7 @@ func (m *Plan) CloneVT() *Plan {
 	r.Steps = m.Steps.CloneVT()
 	r.Finally = m.Finally.CloneVT()
 	r.Rollout = m.Rollout.CloneVT()
+	r.Preparation = m.Preparation
 	if rhs := m.Scopes; rhs != nil {
 		tmpContainer := make([]*Scope, len(rhs))
 		for k, v := range rhs {
@@ -878,6 +879,9 @@ func (this *Plan) EqualVT(that *Plan) bool {
 				return false
 			}
 		}
+	}
+	if this.Preparation != that.Preparation {
+		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
@@ -2177,6 +2181,11 @@ func (m *Plan) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Preparation != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Preparation))
+		i--
+		dAtA[i] = 0x48
 	}
 	if len(m.Files) > 0 {
 		for iNdEx := len(m.Files) - 1; iNdEx >= 0; iNdEx-- {
@@ -4240,6 +4249,9 @@ func (m *Plan) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
+	if m.Preparation != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Preparation))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -5326,6 +5338,25 @@ func (m *Plan) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Preparation", wireType)
+			}
+			m.Preparation = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Preparation |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1304,8 +1304,10 @@ func (x *CancelRunRequest) GetForce() bool {
 }
 
 type RunPreview_Wave struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Hosts         []string               `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Hosts []string               `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// It runs only the steps of `prepare`.
+	Preparation   bool `protobuf:"varint,2,opt,name=preparation,proto3" json:"preparation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1345,6 +1347,13 @@ func (x *RunPreview_Wave) GetHosts() []string {
 		return x.Hosts
 	}
 	return nil
+}
+
+func (x *RunPreview_Wave) GetPreparation() bool {
+	if x != nil {
+		return x.Preparation
+	}
+	return false
 }
 
 var File_muster_v1_run_proto protoreflect.FileDescriptor
@@ -1432,7 +1441,7 @@ const file_muster_v1_run_proto_rawDesc = "" +
 	"\aoptions\x18\x04 \x01(\v2\x15.muster.v1.RunOptionsR\aoptions\"Y\n" +
 	"\x0eRunCommandLine\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x123\n" +
-	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x8a\x02\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xac\x02\n" +
 	"\n" +
 	"RunPreview\x12\x14\n" +
 	"\x05hosts\x18\x01 \x03(\tR\x05hosts\x120\n" +
@@ -1442,9 +1451,10 @@ const file_muster_v1_run_proto_rawDesc = "" +
 	"\ablocked\x18\x05 \x01(\tR\ablocked\x12#\n" +
 	"\x04plan\x18\x06 \x01(\v2\x0f.muster.v1.PlanR\x04plan\x12\x1d\n" +
 	"\n" +
-	"idle_steps\x18\a \x03(\tR\tidleSteps\x1a\x1c\n" +
+	"idle_steps\x18\a \x03(\tR\tidleSteps\x1a>\n" +
 	"\x04Wave\x12\x14\n" +
-	"\x05hosts\x18\x01 \x03(\tR\x05hosts\"\x1c\n" +
+	"\x05hosts\x18\x01 \x03(\tR\x05hosts\x12 \n" +
+	"\vpreparation\x18\x02 \x01(\bR\vpreparation\"\x1c\n" +
 	"\n" +
 	"RunRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"d\n" +

@@ -218,6 +218,7 @@ func (m *RunPreview_Wave) CloneVT() *RunPreview_Wave {
 		return (*RunPreview_Wave)(nil)
 	}
 	r := new(RunPreview_Wave)
+	r.Preparation = m.Preparation
 	if rhs := m.Hosts; rhs != nil {
 		tmpContainer := make([]string, len(rhs))
 		copy(tmpContainer, rhs)
@@ -731,6 +732,9 @@ func (this *RunPreview_Wave) EqualVT(that *RunPreview_Wave) bool {
 		if vx != vy {
 			return false
 		}
+	}
+	if this.Preparation != that.Preparation {
+		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
@@ -1613,6 +1617,16 @@ func (m *RunPreview_Wave) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Preparation {
+		i--
+		if m.Preparation {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x10
+	}
 	if len(m.Hosts) > 0 {
 		for iNdEx := len(m.Hosts) - 1; iNdEx >= 0; iNdEx-- {
 			i -= len(m.Hosts[iNdEx])
@@ -2332,6 +2346,9 @@ func (m *RunPreview_Wave) SizeVT() (n int) {
 			l = len(s)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
+	}
+	if m.Preparation {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4313,6 +4330,26 @@ func (m *RunPreview_Wave) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Hosts = append(m.Hosts, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Preparation", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Preparation = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -572,9 +572,12 @@ type RunStatus struct {
 	Recheck   int64  `protobuf:"varint,18,opt,name=recheck,proto3" json:"recheck,omitempty"`
 	SoakUntil int64  `protobuf:"varint,19,opt,name=soak_until,json=soakUntil,proto3" json:"soak_until,omitempty"`
 	// The sum, over the steps that count as progress, of the hosts that have passed them.
-	WorkDone      uint64 `protobuf:"varint,20,opt,name=work_done,json=workDone,proto3" json:"work_done,omitempty"`
-	Ended         int64  `protobuf:"varint,21,opt,name=ended,proto3" json:"ended,omitempty"`
-	WallEnded     int64  `protobuf:"varint,22,opt,name=wall_ended,json=wallEnded,proto3" json:"wall_ended,omitempty"`
+	WorkDone  uint64 `protobuf:"varint,20,opt,name=work_done,json=workDone,proto3" json:"work_done,omitempty"`
+	Ended     int64  `protobuf:"varint,21,opt,name=ended,proto3" json:"ended,omitempty"`
+	WallEnded int64  `protobuf:"varint,22,opt,name=wall_ended,json=wallEnded,proto3" json:"wall_ended,omitempty"`
+	// The hosts of todo that wait for a wave of preparation, and whether this wave is one.
+	Unprepared    []uint32 `protobuf:"varint,23,rep,packed,name=unprepared,proto3" json:"unprepared,omitempty"`
+	Preparing     bool     `protobuf:"varint,24,opt,name=preparing,proto3" json:"preparing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -761,6 +764,20 @@ func (x *RunStatus) GetWallEnded() int64 {
 		return x.WallEnded
 	}
 	return 0
+}
+
+func (x *RunStatus) GetUnprepared() []uint32 {
+	if x != nil {
+		return x.Unprepared
+	}
+	return nil
+}
+
+func (x *RunStatus) GetPreparing() bool {
+	if x != nil {
+		return x.Preparing
+	}
+	return false
 }
 
 // OpenWord is an attempt at a step that has not reached its barrier.
@@ -1146,7 +1163,7 @@ const file_muster_state_v1_run_proto_rawDesc = "" +
 	"\texit_code\x18\x03 \x01(\x11R\bexitCode\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x17\n" +
 	"\x04step\x18\x05 \x01(\rH\x00R\x04step\x88\x01\x01B\a\n" +
-	"\x05_step\"\xc5\x05\n" +
+	"\x05_step\"\x83\x06\n" +
 	"\tRunStatus\x126\n" +
 	"\x05phase\x18\x01 \x01(\x0e2 .muster.state.v1.RunStatus.PhaseR\x05phase\x12\x14\n" +
 	"\x05order\x18\x02 \x01(\x04R\x05order\x12\x1a\n" +
@@ -1174,7 +1191,11 @@ const file_muster_state_v1_run_proto_rawDesc = "" +
 	"\twork_done\x18\x14 \x01(\x04R\bworkDone\x12\x14\n" +
 	"\x05ended\x18\x15 \x01(\x03R\x05ended\x12\x1d\n" +
 	"\n" +
-	"wall_ended\x18\x16 \x01(\x03R\twallEnded\"5\n" +
+	"wall_ended\x18\x16 \x01(\x03R\twallEnded\x12\x1e\n" +
+	"\n" +
+	"unprepared\x18\x17 \x03(\rR\n" +
+	"unprepared\x12\x1c\n" +
+	"\tpreparing\x18\x18 \x01(\bR\tpreparing\"5\n" +
 	"\x05Phase\x12\n" +
 	"\n" +
 	"\x06queued\x10\x00\x12\t\n" +

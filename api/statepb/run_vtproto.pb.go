@@ -313,6 +313,7 @@ func (m *RunStatus) CloneVT() *RunStatus {
 	r.WorkDone = m.WorkDone
 	r.Ended = m.Ended
 	r.WallEnded = m.WallEnded
+	r.Preparing = m.Preparing
 	if rhs := m.Todo; rhs != nil {
 		tmpContainer := make([]uint32, len(rhs))
 		copy(tmpContainer, rhs)
@@ -339,6 +340,11 @@ func (m *RunStatus) CloneVT() *RunStatus {
 			tmpContainer[k] = v.CloneVT()
 		}
 		r.Words = tmpContainer
+	}
+	if rhs := m.Unprepared; rhs != nil {
+		tmpContainer := make([]uint32, len(rhs))
+		copy(tmpContainer, rhs)
+		r.Unprepared = tmpContainer
 	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
@@ -981,6 +987,18 @@ func (this *RunStatus) EqualVT(that *RunStatus) bool {
 		return false
 	}
 	if this.WallEnded != that.WallEnded {
+		return false
+	}
+	if len(this.Unprepared) != len(that.Unprepared) {
+		return false
+	}
+	for i, vx := range this.Unprepared {
+		vy := that.Unprepared[i]
+		if vx != vy {
+			return false
+		}
+	}
+	if this.Preparing != that.Preparing {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -1820,6 +1838,40 @@ func (m *RunStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Preparing {
+		i--
+		if m.Preparing {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xc0
+	}
+	if len(m.Unprepared) > 0 {
+		var pksize2 int
+		for _, num := range m.Unprepared {
+			pksize2 += protohelpers.SizeOfVarint(uint64(num))
+		}
+		i -= pksize2
+		j1 := i
+		for _, num := range m.Unprepared {
+			for num >= 1<<7 {
+				dAtA[j1] = uint8(uint64(num)&0x7f | 0x80)
+				num >>= 7
+				j1++
+			}
+			dAtA[j1] = uint8(num)
+			j1++
+		}
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(pksize2))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xba
+	}
 	if m.WallEnded != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.WallEnded))
 		i--
@@ -1916,33 +1968,13 @@ func (m *RunStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		}
 	}
 	if len(m.Failed) > 0 {
-		var pksize2 int
-		for _, num := range m.Failed {
-			pksize2 += protohelpers.SizeOfVarint(uint64(num))
-		}
-		i -= pksize2
-		j1 := i
-		for _, num := range m.Failed {
-			for num >= 1<<7 {
-				dAtA[j1] = uint8(uint64(num)&0x7f | 0x80)
-				num >>= 7
-				j1++
-			}
-			dAtA[j1] = uint8(num)
-			j1++
-		}
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(pksize2))
-		i--
-		dAtA[i] = 0x5a
-	}
-	if len(m.Succeeded) > 0 {
 		var pksize4 int
-		for _, num := range m.Succeeded {
+		for _, num := range m.Failed {
 			pksize4 += protohelpers.SizeOfVarint(uint64(num))
 		}
 		i -= pksize4
 		j3 := i
-		for _, num := range m.Succeeded {
+		for _, num := range m.Failed {
 			for num >= 1<<7 {
 				dAtA[j3] = uint8(uint64(num)&0x7f | 0x80)
 				num >>= 7
@@ -1953,16 +1985,16 @@ func (m *RunStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		}
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(pksize4))
 		i--
-		dAtA[i] = 0x52
+		dAtA[i] = 0x5a
 	}
-	if len(m.InWave) > 0 {
+	if len(m.Succeeded) > 0 {
 		var pksize6 int
-		for _, num := range m.InWave {
+		for _, num := range m.Succeeded {
 			pksize6 += protohelpers.SizeOfVarint(uint64(num))
 		}
 		i -= pksize6
 		j5 := i
-		for _, num := range m.InWave {
+		for _, num := range m.Succeeded {
 			for num >= 1<<7 {
 				dAtA[j5] = uint8(uint64(num)&0x7f | 0x80)
 				num >>= 7
@@ -1973,16 +2005,16 @@ func (m *RunStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		}
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(pksize6))
 		i--
-		dAtA[i] = 0x4a
+		dAtA[i] = 0x52
 	}
-	if len(m.Todo) > 0 {
+	if len(m.InWave) > 0 {
 		var pksize8 int
-		for _, num := range m.Todo {
+		for _, num := range m.InWave {
 			pksize8 += protohelpers.SizeOfVarint(uint64(num))
 		}
 		i -= pksize8
 		j7 := i
-		for _, num := range m.Todo {
+		for _, num := range m.InWave {
 			for num >= 1<<7 {
 				dAtA[j7] = uint8(uint64(num)&0x7f | 0x80)
 				num >>= 7
@@ -1992,6 +2024,26 @@ func (m *RunStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			j7++
 		}
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(pksize8))
+		i--
+		dAtA[i] = 0x4a
+	}
+	if len(m.Todo) > 0 {
+		var pksize10 int
+		for _, num := range m.Todo {
+			pksize10 += protohelpers.SizeOfVarint(uint64(num))
+		}
+		i -= pksize10
+		j9 := i
+		for _, num := range m.Todo {
+			for num >= 1<<7 {
+				dAtA[j9] = uint8(uint64(num)&0x7f | 0x80)
+				num >>= 7
+				j9++
+			}
+			dAtA[j9] = uint8(num)
+			j9++
+		}
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(pksize10))
 		i--
 		dAtA[i] = 0x42
 	}
@@ -2644,6 +2696,16 @@ func (m *RunStatus) SizeVT() (n int) {
 	}
 	if m.WallEnded != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.WallEnded))
+	}
+	if len(m.Unprepared) > 0 {
+		l = 0
+		for _, e := range m.Unprepared {
+			l += protohelpers.SizeOfVarint(uint64(e))
+		}
+		n += 2 + protohelpers.SizeOfVarint(uint64(l)) + l
+	}
+	if m.Preparing {
+		n += 3
 	}
 	n += len(m.unknownFields)
 	return n
@@ -5000,6 +5062,102 @@ func (m *RunStatus) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 23:
+			if wireType == 0 {
+				var v uint32
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return protohelpers.ErrIntOverflow
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					v |= uint32(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				m.Unprepared = append(m.Unprepared, v)
+			} else if wireType == 2 {
+				var packedLen int
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return protohelpers.ErrIntOverflow
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					packedLen |= int(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				if packedLen < 0 {
+					return protohelpers.ErrInvalidLength
+				}
+				postIndex := iNdEx + packedLen
+				if postIndex < 0 {
+					return protohelpers.ErrInvalidLength
+				}
+				if postIndex > l {
+					return io.ErrUnexpectedEOF
+				}
+				var elementCount int
+				var count int
+				for _, integer := range dAtA[iNdEx:postIndex] {
+					if integer < 128 {
+						count++
+					}
+				}
+				elementCount = count
+				if elementCount != 0 && len(m.Unprepared) == 0 {
+					m.Unprepared = make([]uint32, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v uint32
+					for shift := uint(0); ; shift += 7 {
+						if shift >= 64 {
+							return protohelpers.ErrIntOverflow
+						}
+						if iNdEx >= l {
+							return io.ErrUnexpectedEOF
+						}
+						b := dAtA[iNdEx]
+						iNdEx++
+						v |= uint32(b&0x7F) << shift
+						if b < 0x80 {
+							break
+						}
+					}
+					m.Unprepared = append(m.Unprepared, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unprepared", wireType)
+			}
+		case 24:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Preparing", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Preparing = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

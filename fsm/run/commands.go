@@ -107,6 +107,9 @@ func (e editor) enqueue(hosts hostset.Set) error {
 		return api.Errorf(api.Error_too_large, "%d runs are in progress, which is the limit; wait for some or cancel them", limits.ActiveRuns)
 	}
 	e.Status.Phase, e.Status.Order, e.Status.Todo = statepb.RunStatus_queued, e.nextOrder(), hosts
+	if e.plan.Preparation > 0 {
+		e.Status.Unprepared = hosts
+	}
 	e.reschedule = true
 	return nil
 }

@@ -32,7 +32,8 @@ type seat struct {
 	isOut bool
 }
 
-func newGate(world World, voters *statepb.Voters, spec *statepb.RunSpec, candidates hostset.Set) *gate {
+// newGate leaves max_unavailable out of a preparation, which takes no host out of service.
+func newGate(world World, voters *statepb.Voters, spec *statepb.RunSpec, candidates hostset.Set, preparing bool) *gate {
 	g := &gate{}
 	if spec.Options.GetReadOnly() {
 		return g
@@ -55,6 +56,9 @@ func newGate(world World, voters *statepb.Voters, spec *statepb.RunSpec, candida
 	for _, voter := range voters.GetServers() {
 		// A server's agent being away does not cost its vote; a run that holds it might.
 		join(servers, voter.Name, !voter.Healthy || world.holderOf(voter.Name) != "")
+	}
+	if preparing {
+		return g
 	}
 	for _, rule := range spec.Plan.Rollout.GetMaxUnavailable() {
 		byValue, first := map[string]*group{}, len(g.groups)

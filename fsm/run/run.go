@@ -52,12 +52,17 @@ func (r *Run) Cancelling() bool {
 // stopping reports whether the run starts nothing more but cleanup.
 func (r *Run) stopping() bool { return r.Status.Cancelled || r.Status.StoppedBy != "" }
 
-// standing returns the hosts of the wave that take part in its present phase.
+// standing returns the hosts of the wave that take part in its present phase. A preparation is
+// cleaned up only on the hosts that will have no other wave.
 func (r *Run) standing() hostset.Set {
-	if r.Status.Phase == statepb.RunStatus_cleanup {
-		return r.Status.InWave
+	switch status := r.Status; {
+	case status.Phase != statepb.RunStatus_cleanup:
+		return hostset.Minus(status.InWave, status.Failed)
+	case status.Preparing && !r.stopping():
+		return hostset.Intersect(status.InWave, status.Failed)
+	default:
+		return status.InWave
 	}
-	return hostset.Minus(r.Status.InWave, r.Status.Failed)
 }
 
 func (r *Run) passed(step uint32) hostset.Set {

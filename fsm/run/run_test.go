@@ -145,7 +145,8 @@ func randomWorkflow(t *rapid.T) string {
 	rollout := rapid.SampledFrom([]string{
 		"", "waves: [1, 50%], soak: 1s", "max_failures: 1", "max_unavailable: {rack: 1}, max_failures: 100%",
 	}).Draw(t, "rollout")
-	return fmt.Sprintf("{name: w, rollout: {%s}, steps: [%s], finally: [{id: f, run: [x]}]}", rollout, strings.Join(steps, ", "))
+	prepare := rapid.SampledFrom([]string{"", "", "prepare: [{id: p, run: [x]}, {id: q, run: [x], on: rack=a}], "}).Draw(t, "prepare")
+	return fmt.Sprintf("{name: w, rollout: {%s}, %ssteps: [%s], finally: [{id: f, run: [x]}]}", rollout, prepare, strings.Join(steps, ", "))
 }
 
 // answer closes a word, having checked that it was right to open it.

@@ -220,6 +220,9 @@ func (e editor) pass(index uint32, hosts hostset.Set) {
 // complete counts a step as met for all that need it. Hosts that failed it no longer stand.
 func (e editor) complete(index uint32) {
 	for _, dependent := range e.nodes[index].dependents {
+		if e.Status.Preparing && dependent >= e.plan.Preparation && !e.IsCleanup(dependent) {
+			continue
+		}
 		status := e.editStep(dependent)
 		if status.Wave != e.Status.Wave {
 			status.Wave, status.Met = e.Status.Wave, 0

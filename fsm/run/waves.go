@@ -67,15 +67,20 @@ func (t *turn) schedule() {
 // that waits for it.
 func (e editor) beginWave(wanted map[string]string) {
 	status := e.Status
-	candidates, reconnecting := e.candidates()
+	waiting, size := status.Todo, waveSize(e.Spec, status.Taken)
+	if status.Preparing = len(status.Unprepared) > 0; status.Preparing {
+		waiting, size = status.Unprepared, len(e.Spec.Hosts)
+	}
+	candidates, reconnecting := e.candidates(waiting, size)
 	if reconnecting != "" {
 		e.block(reconnecting+" to reconnect", true)
 		return
 	}
 	if len(candidates) == 0 || e.stopping() {
+		e.reschedule = true
 		return
 	}
-	wave, obstacle := newGate(e.World, e.voters, e.Spec, candidates).admit(candidates)
+	wave, obstacle := newGate(e.World, e.voters, e.Spec, candidates, status.Preparing).admit(candidates)
 	if len(wave) == 0 {
 		e.block(obstacle, true)
 		return
@@ -84,10 +89,17 @@ func (e editor) beginWave(wanted map[string]string) {
 		return
 	}
 	status.Wave++
-	status.Taken += uint32(hostset.Len(wave))
-	status.InWave, status.Todo, status.BlockedBy, status.Recheck = wave, hostset.Minus(status.Todo, wave), "", 0
+	if !status.Preparing {
+		status.Taken += uint32(hostset.Len(wave))
+	}
+	e.dequeue(wave)
+	status.InWave, status.BlockedBy, status.Recheck = wave, "", 0
 	e.emit("wave", fmt.Sprintf("%d on %s", status.Wave, list(e.Names(wave))))
 	e.enter(statepb.RunStatus_steps, 0, e.firstCleanup)
+}
+
+func (e editor) dequeue(hosts hostset.Set) {
+	e.Status.Todo, e.Status.Unprepared = hostset.Minus(e.Status.Todo, hosts), hostset.Minus(e.Status.Unprepared, hosts)
 }
 
 // waveSize returns how many hosts the rollout allows in the wave after those taken so far.
@@ -98,17 +110,17 @@ func waveSize(spec *statepb.RunSpec, taken uint32) int {
 	return len(spec.Hosts)
 }
 
-// candidates returns the next hosts in name order, as many as the rollout allows. It gives up on
+// candidates returns the first size of the hosts that wait. It gives up on
 // those that have been away too long, so the next in line stands in for an absent canary. With
 // skip_unreachable it returns instead the name of a host that has only just gone.
-func (e editor) candidates() (hosts hostset.Set, reconnecting string) {
-	options, size := e.Spec.Options, waveSize(e.Spec, e.Status.Taken)
+func (e editor) candidates(waiting hostset.Set, size int) (hosts hostset.Set, reconnecting string) {
+	options := e.Spec.Options
 	patience := UnreachableAfter(options)
 	if options.GetSkipUnreachable() || int(e.Spec.MaxFailures) >= len(e.Spec.Hosts) {
 		patience = min(patience, limits.ReconnectGrace)
 	}
 	var absent []*statepb.HostOutcome
-	for index := range hostset.All(e.Status.Todo) {
+	for index := range hostset.All(waiting) {
 		if size == 0 {
 			break
 		}
@@ -129,7 +141,7 @@ func (e editor) candidates() (hosts hostset.Set, reconnecting string) {
 		}
 	}
 	for _, outcome := range absent {
-		e.Status.Todo = hostset.Minus(e.Status.Todo, outcome.Hosts)
+		e.dequeue(outcome.Hosts)
 		if options.GetSkipUnreachable() {
 			outcome.Result = api.RunHost_skipped
 			e.record(outcome)
@@ -210,12 +222,16 @@ func (e editor) endWave(cleanedUp bool) {
 	}
 	e.Locks.Close(e.tx, status.Session)
 	status.Phase, status.Session, status.InWave = statepb.RunStatus_queued, 0, nil
+	e.reschedule = true
+	if status.Preparing && !e.stopping() {
+		status.Todo = hostset.Union(status.Todo, finished)
+		return
+	}
 	status.Succeeded = hostset.Union(status.Succeeded, finished)
 	if soak := e.plan.Rollout.GetSoak().AsDuration(); soak > 0 && len(status.Todo) > 0 && !e.stopping() {
 		status.SoakUntil = int64(e.tx.Now + soak)
 		e.emit("soaking", "for "+soak.String())
 	}
-	e.reschedule = true
 }
 
 // finish ends the run. A soak in progress goes on, so that no resumption shortens it.
@@ -247,15 +263,22 @@ func Preview(world World, voters *statepb.Voters, spec *statepb.RunSpec) *api.Ru
 			todo = hostset.Append(todo, uint32(index))
 		}
 	}
-	gate := newGate(world, voters, spec, todo)
-	for taken := 0; len(todo) > 0; {
-		wave, obstacle := gate.admit(hostset.First(todo, waveSize(spec, uint32(taken))))
-		if len(wave) == 0 {
-			preview.Blocked = obstacle
-			break
+	foresee := func(todo hostset.Set, preparing bool) {
+		gate := newGate(world, voters, spec, todo, preparing)
+		for taken := 0; len(todo) > 0 && preview.Blocked == ""; {
+			wave := todo
+			if !preparing {
+				wave = hostset.First(todo, waveSize(spec, uint32(taken)))
+			}
+			if wave, preview.Blocked = gate.admit(wave); len(wave) > 0 {
+				preview.Waves = append(preview.Waves, &api.RunPreview_Wave{Hosts: r.Names(wave), Preparation: preparing})
+			}
+			todo, taken = hostset.Minus(todo, wave), taken+hostset.Len(wave)
 		}
-		preview.Waves = append(preview.Waves, &api.RunPreview_Wave{Hosts: r.Names(wave)})
-		todo, taken = hostset.Minus(todo, wave), taken+hostset.Len(wave)
 	}
+	if spec.Plan.Preparation > 0 {
+		foresee(todo, true)
+	}
+	foresee(todo, false)
 	return preview
 }

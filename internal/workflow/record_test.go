@@ -102,6 +102,7 @@ params:
   v: {type: number, default: 1.10, enum: [1.10, 2], description: A version.}
   key: {secret: true, required: true}
 rollout: {waves: [1, 50%], soak: 1m, max_failures: 10%, max_unavailable: {rack: 1}}
+prepare: [{id: fetch, run: [x]}]
 steps:
   - {id: a, run: [x, "${{ params.key }}-${{ host.name }}"], user: app, dir: /srv, env: {A: "${{ host.labels.rack }}"}, description: First.}
   - {id: b, shell: "true", timeout: 5s, retry: {attempts: 2, delay: 3s}, idempotent: true, once: true, alert: {severity: page, summary: Look}}

@@ -45,8 +45,10 @@ func (c *compiler) use(at place, n *yamldoc.Node, id string) *block {
 	if doc == nil || !c.link(at.doc, doc, reference.Pos) {
 		return group(api.ControlNode_sequence, nil)
 	}
-	if rollout := doc.root.Get("rollout"); rollout != nil {
-		c.errs.Addf(reference.Pos, "the rollout at %s would be ignored, because a run has only that of its top workflow; move it there", rollout.Pos)
+	for _, key := range []string{"rollout", "prepare"} {
+		if ignored := doc.root.Get(key); ignored != nil {
+			c.errs.Addf(reference.Pos, "the %s at %s would be ignored, because a run has only that of its top workflow; move it there", key, ignored.Pos)
+		}
 	}
 	c.bind(doc, c.declare(doc), args, reference.Pos)
 

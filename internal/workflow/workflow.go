@@ -169,7 +169,7 @@ type document struct {
 	ordinals map[*yamldoc.Node]int
 }
 
-var workflowKeys = []string{"name", "description", "params", "rollout", "steps", "finally"}
+var workflowKeys = []string{"name", "description", "params", "rollout", "prepare", "steps", "finally"}
 
 // open parses a workflow file, or returns nil.
 func (c *compiler) open(source Source) *document {
@@ -215,11 +215,16 @@ func (c *compiler) workflow(doc *document) {
 
 	top := place{doc: doc}
 	plan.Rollout = c.rollout(top, doc.root.Get("rollout"))
+	prepare := c.list(top, doc.root.Get("prepare"), "prepare", api.ControlNode_sequence)
 	steps := c.list(top, doc.root.Get("steps"), "steps", api.ControlNode_sequence)
 	top.cleanup = true
 	finally := c.list(top, doc.root.Get("finally"), "finally", api.ControlNode_sequence)
 	if len(c.errs) > 0 {
 		return
+	}
+	if !prepare.isEmpty() {
+		plan.Preparation = uint32(len(lower(prepare).Steps))
+		steps = group(api.ControlNode_sequence, []*block{prepare.named(c.instanceID(top, "prepare")), steps})
 	}
 	plan.Steps = lower(steps)
 	plan.Finally = lower(group(api.ControlNode_sequence, append(c.cleanups, finally)))

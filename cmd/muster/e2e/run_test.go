@@ -129,6 +129,20 @@ finally: [{id: f, TRACE}]`)
 	r.Run("run", "resume", id).Expect(1, "nothing to resume")
 }
 
+func TestAllHostsPrepareAndThenRestartByRack(t *testing.T) {
+	r := newRunRig(t, 1, 3)
+	flow := r.workflow("rollout: {max_unavailable: {rack: 1}}\nprepare: [{id: fetch, TRACE}]\nsteps: [{id: restart, TRACE}]")
+	r.Run("run", "start", flow, "--on", "all", "--plan").Expect(0, "wave 1 (prepare only): host-1, host-2, host-3\n  wave 2: host-1, host-2\n  wave 3: host-3\n")
+	r.touch("hold-fetch")
+	id := r.detach(flow, "--on", "all")
+	r.awaitTrace("+fetch host-1", "+fetch host-2", "+fetch host-3")
+	r.remove("hold-fetch")
+	r.expectEnd(id, "succeeded: succeeded succeeded succeeded")
+	r.expectStarts("fetch 1 2 3", "restart 1 2 3")
+	r.expectBefore("-fetch", "+restart")
+	r.expectBefore("-restart host-1", "+restart host-3")
+}
+
 func TestPauseApproveAndCancel(t *testing.T) {
 	r := newRunRig(t, 1, 2)
 	r.touch("hold-a", "hold-left", "hold-right")

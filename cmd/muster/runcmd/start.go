@@ -115,10 +115,14 @@ func writePreview(w io.Writer, preview *api.RunPreview) {
 	fmt.Fprintln(w, cli.Lines(draw.Tree(preview.Plan)))
 	fmt.Fprintf(w, "%s, of which %d may fail:\n", countHosts(uint32(len(preview.Hosts))), preview.MaxFailures)
 	for i, wave := range preview.Waves {
-		if soak := preview.Plan.Rollout.GetSoak().AsDuration(); i > 0 && soak > 0 {
+		if soak := preview.Plan.Rollout.GetSoak().AsDuration(); i > 0 && soak > 0 && !preview.Waves[i-1].Preparation {
 			fmt.Fprintf(w, "  soak for %s\n", draw.Duration(soak))
 		}
-		fmt.Fprintf(w, "  wave %d: %s\n", i+1, strings.Join(wave.Hosts, ", "))
+		title := fmt.Sprint("wave ", i+1)
+		if wave.Preparation {
+			title += " (prepare only)"
+		}
+		fmt.Fprintf(w, "  %s: %s\n", title, strings.Join(wave.Hosts, ", "))
 	}
 	if preview.Blocked != "" {
 		fmt.Fprintf(w, "  the rest would wait for %s\n", cli.Text(preview.Blocked))
