@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/muster-fleet/muster/api"
 )
 
 var steps = []string{"check", "uninstall", "download", "install", "start", "verify"}
@@ -33,6 +35,11 @@ func (d *demo) upgrade(ctx context.Context) error {
 	heading("Upgrading to %s in %d steps, under a lock", newVersion, len(steps))
 	run := d.muster(ctx, "lock", "run", "greeter/upgrade", "--", "muster", "run", "start", d.workflow, "--on", "role=web",
 		"-p", "version="+newVersion, "-p", "releases="+releases.URL, "-p", "journal="+d.Path("journal"))
+	before, err := d.Client.Status(ctx)
+	if err != nil {
+		return err
+	}
+	go d.narrate(ctx, before.Revision)
 	ended := make(chan error, 1)
 	go func() { ended <- run.Run() }()
 	for range hosts {
@@ -47,6 +54,23 @@ func (d *demo) upgrade(ctx context.Context) error {
 	}
 	serveDownloads()
 	return <-ended
+}
+
+// narrate prints each step as it opens, up to the last. Its watch goes on through the takeover.
+func (d *demo) narrate(ctx context.Context, after uint64) {
+	opened := 0
+	for event, err := range d.Client.Watch(ctx, &api.WatchRequest{Topic: api.Event_run, After: &after}) {
+		if err != nil {
+			return
+		}
+		if event.Kind == "step" {
+			opened++
+			fmt.Printf("  step %d of %d: %s\n", opened, len(steps), event.Detail)
+		}
+		if opened == len(steps) {
+			return
+		}
+	}
 }
 
 // killLeader measures the takeover as a user feels it: from the kill to the next write that succeeds.
