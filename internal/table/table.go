@@ -4,6 +4,7 @@ package table
 import (
 	"cmp"
 	"iter"
+	"sync/atomic"
 
 	"github.com/tidwall/btree"
 )
@@ -17,6 +18,23 @@ type Table[K, V any] struct {
 	// The tree holds *row[K, V] behind an interface. A generic tree would be compiled again for
 	// each table in every package that imports the state, which takes minutes.
 	tree *btree.BTree
+	// spare is lent to one search at a time; others that run meanwhile make their own.
+	spare *atomic.Pointer[probe[K, V]]
+}
+
+// probe saves a search from allocating its key, and starts it where the last one ended.
+type probe[K, V any] struct {
+	row  row[K, V]
+	hint btree.PathHint
+}
+
+func (t Table[K, V]) borrow(key K) *probe[K, V] {
+	p := t.spare.Swap(nil)
+	if p == nil {
+		p = new(probe[K, V])
+	}
+	p.row.key = key
+	return p
 }
 
 type row[K, V any] struct {
@@ -26,12 +44,16 @@ type row[K, V any] struct {
 
 // New returns an empty table in the natural order of its keys.
 func New[K cmp.Ordered, V any]() Table[K, V] {
-	return Table[K, V]{newTree(func(a, b any) bool { return a.(*row[K, V]).key < b.(*row[K, V]).key })}
+	return over[K, V](newTree(func(a, b any) bool { return a.(*row[K, V]).key < b.(*row[K, V]).key }))
 }
 
 // NewFunc returns an empty table in the order that less gives.
 func NewFunc[K, V any](less func(a, b K) bool) Table[K, V] {
-	return Table[K, V]{newTree(func(a, b any) bool { return less(a.(*row[K, V]).key, b.(*row[K, V]).key) })}
+	return over[K, V](newTree(func(a, b any) bool { return less(a.(*row[K, V]).key, b.(*row[K, V]).key) }))
+}
+
+func over[K, V any](tree *btree.BTree) Table[K, V] {
+	return Table[K, V]{tree, new(atomic.Pointer[probe[K, V]])}
 }
 
 func newTree(less func(a, b any) bool) *btree.BTree {
@@ -39,14 +61,16 @@ func newTree(less func(a, b any) bool) *btree.BTree {
 }
 
 // Clone returns an independent table in constant time. It counts as a write to t.
-func (t Table[K, V]) Clone() Table[K, V] { return Table[K, V]{t.tree.Copy()} }
+func (t Table[K, V]) Clone() Table[K, V] { return over[K, V](t.tree.Copy()) }
 
 // Len returns the number of rows.
 func (t Table[K, V]) Len() int { return t.tree.Len() }
 
 // Get returns the value of key, and whether there is one.
 func (t Table[K, V]) Get(key K) (value V, ok bool) {
-	found, ok := t.tree.Get(&row[K, V]{key: key}).(*row[K, V])
+	p := t.borrow(key)
+	found, ok := t.tree.GetHint(&p.row, &p.hint).(*row[K, V])
+	t.spare.Store(p)
 	if ok {
 		value = found.value
 	}
@@ -54,10 +78,18 @@ func (t Table[K, V]) Get(key K) (value V, ok bool) {
 }
 
 // Set gives key a value.
-func (t Table[K, V]) Set(key K, value V) { t.tree.Set(&row[K, V]{key, value}) }
+func (t Table[K, V]) Set(key K, value V) {
+	p := t.borrow(key)
+	t.tree.SetHint(&row[K, V]{key, value}, &p.hint)
+	t.spare.Store(p)
+}
 
 // Delete removes key, and reports whether it was there.
-func (t Table[K, V]) Delete(key K) bool { return t.tree.Delete(&row[K, V]{key: key}) != nil }
+func (t Table[K, V]) Delete(key K) bool {
+	p := t.borrow(key)
+	defer t.spare.Store(p)
+	return t.tree.DeleteHint(&p.row, &p.hint) != nil
+}
 
 // First returns the lowest row, and whether there is one.
 func (t Table[K, V]) First() (key K, value V, ok bool) {
@@ -82,7 +114,11 @@ func (t Table[K, V]) Values() iter.Seq[V] {
 
 // From ranges upwards over the rows at or above key.
 func (t Table[K, V]) From(key K) iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) { t.tree.Ascend(&row[K, V]{key: key}, visit(yield)) }
+	return func(yield func(K, V) bool) {
+		p := t.borrow(key)
+		t.tree.AscendHint(&p.row, visit(yield), &p.hint)
+		t.spare.Store(p)
+	}
 }
 
 // DownFrom ranges downwards over the rows at or below key.
