@@ -447,9 +447,7 @@ type ConfigCommit struct {
 	// Set while a revert is pending.
 	ConfirmWithin *durationpb.Duration `protobuf:"bytes,4,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
 	// Set, alone, if the write has queued. AwaitStoreLock gives its outcome.
-	Waiting *StoreLock `protobuf:"bytes,5,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	// Filled in by the commands that show a diff, from DiffConfig.
-	Changes       []*ConfigChange `protobuf:"bytes,6,rep,name=changes,proto3" json:"changes,omitempty"`
+	Waiting       *StoreLock `protobuf:"bytes,5,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -515,13 +513,6 @@ func (x *ConfigCommit) GetConfirmWithin() *durationpb.Duration {
 func (x *ConfigCommit) GetWaiting() *StoreLock {
 	if x != nil {
 		return x.Waiting
-	}
-	return nil
-}
-
-func (x *ConfigCommit) GetChanges() []*ConfigChange {
-	if x != nil {
-		return x.Changes
 	}
 	return nil
 }
@@ -2044,14 +2035,13 @@ const file_muster_v1_config_proto_rawDesc = "" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x85\x02\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"\xd2\x01\n" +
 	"\fConfigCommit\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x18\n" +
 	"\achanged\x18\x02 \x01(\bR\achanged\x12\x1a\n" +
 	"\bunlocked\x18\x03 \x01(\bR\bunlocked\x12@\n" +
 	"\x0econfirm_within\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12.\n" +
-	"\awaiting\x18\x05 \x01(\v2\x14.muster.v1.StoreLockR\awaiting\x121\n" +
-	"\achanges\x18\x06 \x03(\v2\x17.muster.v1.ConfigChangeR\achanges\"\x9f\x01\n" +
+	"\awaiting\x18\x05 \x01(\v2\x14.muster.v1.StoreLockR\awaiting\"\x9f\x01\n" +
 	"\rCommitOptions\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12$\n" +
 	"\vif_revision\x18\x02 \x01(\x04H\x00R\n" +
@@ -2250,74 +2240,73 @@ var file_muster_v1_config_proto_depIdxs = []int32{
 	31, // 5: muster.v1.ConfigRevision.time:type_name -> google.protobuf.Timestamp
 	32, // 6: muster.v1.ConfigCommit.confirm_within:type_name -> google.protobuf.Duration
 	9,  // 7: muster.v1.ConfigCommit.waiting:type_name -> muster.v1.StoreLock
-	4,  // 8: muster.v1.ConfigCommit.changes:type_name -> muster.v1.ConfigChange
-	32, // 9: muster.v1.CommitOptions.confirm_within:type_name -> google.protobuf.Duration
-	1,  // 10: muster.v1.StoreLock.state:type_name -> muster.v1.StoreLock.State
-	33, // 11: muster.v1.StoreLock.cause:type_name -> muster.v1.Error
-	7,  // 12: muster.v1.StoreLock.commit:type_name -> muster.v1.ConfigCommit
-	6,  // 13: muster.v1.Store.commit:type_name -> muster.v1.ConfigRevision
-	34, // 14: muster.v1.Store.holder:type_name -> muster.v1.Claim
-	34, // 15: muster.v1.Store.waiters:type_name -> muster.v1.Claim
-	30, // 16: muster.v1.Store.unconfirmed:type_name -> muster.v1.Store.Unconfirmed
-	10, // 17: muster.v1.ListStoresResponse.stores:type_name -> muster.v1.Store
-	2,  // 18: muster.v1.GetConfigResponse.value:type_name -> muster.v1.ConfigValue
-	3,  // 19: muster.v1.WriteConfigRequest.edits:type_name -> muster.v1.ConfigEdit
-	8,  // 20: muster.v1.WriteConfigRequest.options:type_name -> muster.v1.CommitOptions
-	32, // 21: muster.v1.WriteConfigRequest.wait:type_name -> google.protobuf.Duration
-	6,  // 22: muster.v1.ConfigHistoryResponse.revisions:type_name -> muster.v1.ConfigRevision
-	31, // 23: muster.v1.ConfigUpdate.time:type_name -> google.protobuf.Timestamp
-	4,  // 24: muster.v1.ConfigUpdate.changes:type_name -> muster.v1.ConfigChange
-	2,  // 25: muster.v1.ConfigUpdate.value:type_name -> muster.v1.ConfigValue
-	32, // 26: muster.v1.LockStoreRequest.timeout:type_name -> google.protobuf.Duration
-	3,  // 27: muster.v1.LockStoreRequest.edits:type_name -> muster.v1.ConfigEdit
-	32, // 28: muster.v1.LockStoreRequest.wait:type_name -> google.protobuf.Duration
-	1,  // 29: muster.v1.AwaitStoreLockRequest.state:type_name -> muster.v1.StoreLock.State
-	3,  // 30: muster.v1.EditCandidateRequest.edits:type_name -> muster.v1.ConfigEdit
-	8,  // 31: muster.v1.CommitCandidateRequest.options:type_name -> muster.v1.CommitOptions
-	32, // 32: muster.v1.Store.Unconfirmed.time_left:type_name -> google.protobuf.Duration
-	11, // 33: muster.v1.Configs.NegotiateConfig:input_type -> muster.v1.ConfigCapabilities
-	12, // 34: muster.v1.Configs.ListStores:input_type -> muster.v1.ListStoresRequest
-	14, // 35: muster.v1.Configs.GetStore:input_type -> muster.v1.StoreRequest
-	14, // 36: muster.v1.Configs.DropStore:input_type -> muster.v1.StoreRequest
-	15, // 37: muster.v1.Configs.GetConfig:input_type -> muster.v1.GetConfigRequest
-	17, // 38: muster.v1.Configs.WriteConfig:input_type -> muster.v1.WriteConfigRequest
-	17, // 39: muster.v1.Configs.PreviewConfig:input_type -> muster.v1.WriteConfigRequest
-	18, // 40: muster.v1.Configs.ConfirmConfig:input_type -> muster.v1.ConfirmConfigRequest
-	19, // 41: muster.v1.Configs.DiffConfig:input_type -> muster.v1.DiffConfigRequest
-	20, // 42: muster.v1.Configs.ConfigHistory:input_type -> muster.v1.ConfigHistoryRequest
-	22, // 43: muster.v1.Configs.WatchConfig:input_type -> muster.v1.WatchConfigRequest
-	24, // 44: muster.v1.Configs.LockStore:input_type -> muster.v1.LockStoreRequest
-	25, // 45: muster.v1.Configs.AwaitStoreLock:input_type -> muster.v1.AwaitStoreLockRequest
-	26, // 46: muster.v1.Configs.UnlockStore:input_type -> muster.v1.UnlockStoreRequest
-	14, // 47: muster.v1.Configs.ForceUnlockStore:input_type -> muster.v1.StoreRequest
-	27, // 48: muster.v1.Configs.EditCandidate:input_type -> muster.v1.EditCandidateRequest
-	28, // 49: muster.v1.Configs.ValidateCandidate:input_type -> muster.v1.CommitCandidateRequest
-	28, // 50: muster.v1.Configs.CommitCandidate:input_type -> muster.v1.CommitCandidateRequest
-	29, // 51: muster.v1.Configs.DiscardCandidate:input_type -> muster.v1.DiscardCandidateRequest
-	11, // 52: muster.v1.Configs.NegotiateConfig:output_type -> muster.v1.ConfigCapabilities
-	13, // 53: muster.v1.Configs.ListStores:output_type -> muster.v1.ListStoresResponse
-	10, // 54: muster.v1.Configs.GetStore:output_type -> muster.v1.Store
-	10, // 55: muster.v1.Configs.DropStore:output_type -> muster.v1.Store
-	16, // 56: muster.v1.Configs.GetConfig:output_type -> muster.v1.GetConfigResponse
-	7,  // 57: muster.v1.Configs.WriteConfig:output_type -> muster.v1.ConfigCommit
-	5,  // 58: muster.v1.Configs.PreviewConfig:output_type -> muster.v1.ConfigDiff
-	7,  // 59: muster.v1.Configs.ConfirmConfig:output_type -> muster.v1.ConfigCommit
-	5,  // 60: muster.v1.Configs.DiffConfig:output_type -> muster.v1.ConfigDiff
-	21, // 61: muster.v1.Configs.ConfigHistory:output_type -> muster.v1.ConfigHistoryResponse
-	23, // 62: muster.v1.Configs.WatchConfig:output_type -> muster.v1.ConfigUpdate
-	9,  // 63: muster.v1.Configs.LockStore:output_type -> muster.v1.StoreLock
-	9,  // 64: muster.v1.Configs.AwaitStoreLock:output_type -> muster.v1.StoreLock
-	9,  // 65: muster.v1.Configs.UnlockStore:output_type -> muster.v1.StoreLock
-	10, // 66: muster.v1.Configs.ForceUnlockStore:output_type -> muster.v1.Store
-	9,  // 67: muster.v1.Configs.EditCandidate:output_type -> muster.v1.StoreLock
-	5,  // 68: muster.v1.Configs.ValidateCandidate:output_type -> muster.v1.ConfigDiff
-	7,  // 69: muster.v1.Configs.CommitCandidate:output_type -> muster.v1.ConfigCommit
-	9,  // 70: muster.v1.Configs.DiscardCandidate:output_type -> muster.v1.StoreLock
-	52, // [52:71] is the sub-list for method output_type
-	33, // [33:52] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	32, // 8: muster.v1.CommitOptions.confirm_within:type_name -> google.protobuf.Duration
+	1,  // 9: muster.v1.StoreLock.state:type_name -> muster.v1.StoreLock.State
+	33, // 10: muster.v1.StoreLock.cause:type_name -> muster.v1.Error
+	7,  // 11: muster.v1.StoreLock.commit:type_name -> muster.v1.ConfigCommit
+	6,  // 12: muster.v1.Store.commit:type_name -> muster.v1.ConfigRevision
+	34, // 13: muster.v1.Store.holder:type_name -> muster.v1.Claim
+	34, // 14: muster.v1.Store.waiters:type_name -> muster.v1.Claim
+	30, // 15: muster.v1.Store.unconfirmed:type_name -> muster.v1.Store.Unconfirmed
+	10, // 16: muster.v1.ListStoresResponse.stores:type_name -> muster.v1.Store
+	2,  // 17: muster.v1.GetConfigResponse.value:type_name -> muster.v1.ConfigValue
+	3,  // 18: muster.v1.WriteConfigRequest.edits:type_name -> muster.v1.ConfigEdit
+	8,  // 19: muster.v1.WriteConfigRequest.options:type_name -> muster.v1.CommitOptions
+	32, // 20: muster.v1.WriteConfigRequest.wait:type_name -> google.protobuf.Duration
+	6,  // 21: muster.v1.ConfigHistoryResponse.revisions:type_name -> muster.v1.ConfigRevision
+	31, // 22: muster.v1.ConfigUpdate.time:type_name -> google.protobuf.Timestamp
+	4,  // 23: muster.v1.ConfigUpdate.changes:type_name -> muster.v1.ConfigChange
+	2,  // 24: muster.v1.ConfigUpdate.value:type_name -> muster.v1.ConfigValue
+	32, // 25: muster.v1.LockStoreRequest.timeout:type_name -> google.protobuf.Duration
+	3,  // 26: muster.v1.LockStoreRequest.edits:type_name -> muster.v1.ConfigEdit
+	32, // 27: muster.v1.LockStoreRequest.wait:type_name -> google.protobuf.Duration
+	1,  // 28: muster.v1.AwaitStoreLockRequest.state:type_name -> muster.v1.StoreLock.State
+	3,  // 29: muster.v1.EditCandidateRequest.edits:type_name -> muster.v1.ConfigEdit
+	8,  // 30: muster.v1.CommitCandidateRequest.options:type_name -> muster.v1.CommitOptions
+	32, // 31: muster.v1.Store.Unconfirmed.time_left:type_name -> google.protobuf.Duration
+	11, // 32: muster.v1.Configs.NegotiateConfig:input_type -> muster.v1.ConfigCapabilities
+	12, // 33: muster.v1.Configs.ListStores:input_type -> muster.v1.ListStoresRequest
+	14, // 34: muster.v1.Configs.GetStore:input_type -> muster.v1.StoreRequest
+	14, // 35: muster.v1.Configs.DropStore:input_type -> muster.v1.StoreRequest
+	15, // 36: muster.v1.Configs.GetConfig:input_type -> muster.v1.GetConfigRequest
+	17, // 37: muster.v1.Configs.WriteConfig:input_type -> muster.v1.WriteConfigRequest
+	17, // 38: muster.v1.Configs.PreviewConfig:input_type -> muster.v1.WriteConfigRequest
+	18, // 39: muster.v1.Configs.ConfirmConfig:input_type -> muster.v1.ConfirmConfigRequest
+	19, // 40: muster.v1.Configs.DiffConfig:input_type -> muster.v1.DiffConfigRequest
+	20, // 41: muster.v1.Configs.ConfigHistory:input_type -> muster.v1.ConfigHistoryRequest
+	22, // 42: muster.v1.Configs.WatchConfig:input_type -> muster.v1.WatchConfigRequest
+	24, // 43: muster.v1.Configs.LockStore:input_type -> muster.v1.LockStoreRequest
+	25, // 44: muster.v1.Configs.AwaitStoreLock:input_type -> muster.v1.AwaitStoreLockRequest
+	26, // 45: muster.v1.Configs.UnlockStore:input_type -> muster.v1.UnlockStoreRequest
+	14, // 46: muster.v1.Configs.ForceUnlockStore:input_type -> muster.v1.StoreRequest
+	27, // 47: muster.v1.Configs.EditCandidate:input_type -> muster.v1.EditCandidateRequest
+	28, // 48: muster.v1.Configs.ValidateCandidate:input_type -> muster.v1.CommitCandidateRequest
+	28, // 49: muster.v1.Configs.CommitCandidate:input_type -> muster.v1.CommitCandidateRequest
+	29, // 50: muster.v1.Configs.DiscardCandidate:input_type -> muster.v1.DiscardCandidateRequest
+	11, // 51: muster.v1.Configs.NegotiateConfig:output_type -> muster.v1.ConfigCapabilities
+	13, // 52: muster.v1.Configs.ListStores:output_type -> muster.v1.ListStoresResponse
+	10, // 53: muster.v1.Configs.GetStore:output_type -> muster.v1.Store
+	10, // 54: muster.v1.Configs.DropStore:output_type -> muster.v1.Store
+	16, // 55: muster.v1.Configs.GetConfig:output_type -> muster.v1.GetConfigResponse
+	7,  // 56: muster.v1.Configs.WriteConfig:output_type -> muster.v1.ConfigCommit
+	5,  // 57: muster.v1.Configs.PreviewConfig:output_type -> muster.v1.ConfigDiff
+	7,  // 58: muster.v1.Configs.ConfirmConfig:output_type -> muster.v1.ConfigCommit
+	5,  // 59: muster.v1.Configs.DiffConfig:output_type -> muster.v1.ConfigDiff
+	21, // 60: muster.v1.Configs.ConfigHistory:output_type -> muster.v1.ConfigHistoryResponse
+	23, // 61: muster.v1.Configs.WatchConfig:output_type -> muster.v1.ConfigUpdate
+	9,  // 62: muster.v1.Configs.LockStore:output_type -> muster.v1.StoreLock
+	9,  // 63: muster.v1.Configs.AwaitStoreLock:output_type -> muster.v1.StoreLock
+	9,  // 64: muster.v1.Configs.UnlockStore:output_type -> muster.v1.StoreLock
+	10, // 65: muster.v1.Configs.ForceUnlockStore:output_type -> muster.v1.Store
+	9,  // 66: muster.v1.Configs.EditCandidate:output_type -> muster.v1.StoreLock
+	5,  // 67: muster.v1.Configs.ValidateCandidate:output_type -> muster.v1.ConfigDiff
+	7,  // 68: muster.v1.Configs.CommitCandidate:output_type -> muster.v1.ConfigCommit
+	9,  // 69: muster.v1.Configs.DiscardCandidate:output_type -> muster.v1.StoreLock
+	51, // [51:70] is the sub-list for method output_type
+	32, // [32:51] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_muster_v1_config_proto_init() }

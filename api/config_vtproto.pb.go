@@ -140,13 +140,6 @@ func (m *ConfigCommit) CloneVT() *ConfigCommit {
 	r.Unlocked = m.Unlocked
 	r.ConfirmWithin = (*durationpb.Duration)((*durationpb1.Duration)(m.ConfirmWithin).CloneVT())
 	r.Waiting = m.Waiting.CloneVT()
-	if rhs := m.Changes; rhs != nil {
-		tmpContainer := make([]*ConfigChange, len(rhs))
-		for k, v := range rhs {
-			tmpContainer[k] = v.CloneVT()
-		}
-		r.Changes = tmpContainer
-	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -830,23 +823,6 @@ func (this *ConfigCommit) EqualVT(that *ConfigCommit) bool {
 	}
 	if !this.Waiting.EqualVT(that.Waiting) {
 		return false
-	}
-	if len(this.Changes) != len(that.Changes) {
-		return false
-	}
-	for i, vx := range this.Changes {
-		vy := that.Changes[i]
-		if p, q := vx, vy; p != q {
-			if p == nil {
-				p = &ConfigChange{}
-			}
-			if q == nil {
-				q = &ConfigChange{}
-			}
-			if !p.EqualVT(q) {
-				return false
-			}
-		}
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
@@ -1868,18 +1844,6 @@ func (m *ConfigCommit) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
-	}
-	if len(m.Changes) > 0 {
-		for iNdEx := len(m.Changes) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Changes[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
-			if err != nil {
-				return 0, err
-			}
-			i -= size
-			i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
-			i--
-			dAtA[i] = 0x32
-		}
 	}
 	if m.Waiting != nil {
 		size, err := m.Waiting.MarshalToSizedBufferVT(dAtA[:i])
@@ -3391,12 +3355,6 @@ func (m *ConfigCommit) SizeVT() (n int) {
 		l = m.Waiting.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if len(m.Changes) > 0 {
-		for _, e := range m.Changes {
-			l = e.SizeVT()
-			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
-		}
-	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -4755,40 +4713,6 @@ func (m *ConfigCommit) UnmarshalVT(dAtA []byte) error {
 				m.Waiting = &StoreLock{}
 			}
 			if err := m.Waiting.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
-			iNdEx = postIndex
-		case 6:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Changes", wireType)
-			}
-			var msglen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				msglen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			m.Changes = append(m.Changes, &ConfigChange{})
-			if err := m.Changes[len(m.Changes)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

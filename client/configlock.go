@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -217,7 +218,11 @@ func (l *ConfigLock) Discard(ctx context.Context) error {
 // Unlock frees the lock and discards what was not committed. It succeeds if a commit has freed
 // the lock already, and reports a lock that was lost.
 func (l *ConfigLock) Unlock(ctx context.Context) (err error) {
-	if !l.committed.Load() {
+	switch cause := context.Cause(l.ctx); {
+	case l.committed.Load() || errors.Is(cause, errUnlocked):
+	case cause != nil:
+		err = cause
+	default:
 		_, err = l.store.configs.UnlockStore(ctx, &api.UnlockStoreRequest{Store: l.store.name, Id: l.id})
 	}
 	l.cancel(cmp.Or(err, errUnlocked))

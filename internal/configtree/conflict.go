@@ -15,8 +15,12 @@ import (
 // is already there is no conflict.
 func Rebase(base, latest *Node, edits []Edit) (*Node, []Path) {
 	var found conflicts
+	var onBase, onLatest editor
 	for _, edit := range edits {
-		next, err := Apply(latest, edit)
+		if found.full() {
+			break
+		}
+		next, err := onLatest.run(latest, edit)
 		if failure := (*EditError)(nil); errors.As(err, &failure) {
 			found.add(failure.Path)
 			continue
@@ -24,7 +28,7 @@ func Rebase(base, latest *Node, edits []Edit) (*Node, []Path) {
 		if next != latest {
 			found.check(edit, base, latest, next)
 		}
-		if edited, err := Apply(base, edit); err == nil {
+		if edited, err := onBase.run(base, edit); err == nil {
 			base = edited
 		}
 		latest = next
@@ -83,8 +87,11 @@ func shifted(base, latest *Node, step Step) bool {
 		return item != nil && latest.Get(Path{base.keyed.stepTo(item)}) != latest.children.at(position).node
 	}
 	for change := range Diff(base, latest) {
-		if len(change.Path) == 1 && (change.Before == nil || change.After == nil) {
-			at, _ := strconv.Atoi(change.Path[0].Name)
+		if len(change.Path) == 0 { // The list has become keyed.
+			return true
+		}
+		at, _ := strconv.Atoi(change.Path[0].Name)
+		if at > position || len(change.Path) == 1 && (change.Before == nil || change.After == nil) {
 			return at <= position
 		}
 	}

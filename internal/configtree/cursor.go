@@ -1,12 +1,16 @@
 package configtree
 
+// maxHeight is never reached: each further level takes eight times the insertions.
+const maxHeight = 20
+
 // cursor walks the entries of a page in order, opening pages only as needed, so
 // that two cursors can step over the pages that their trees share.
 type cursor struct {
 	position int
-	entries  []entry   // the rest of the open leaf
-	pending  [][]*page // the unopened pages of each level; none is empty
 	count    int
+	entries  []entry            // the rest of the open leaf
+	pending  [maxHeight][]*page // the unopened pages of each level; none is empty
+	levels   int
 }
 
 func newCursor(p *page) cursor {
@@ -39,19 +43,17 @@ func (c *cursor) next() entry {
 func (c *cursor) enter(p *page) {
 	c.entries = p.entries
 	if p.pages != nil {
-		if c.pending == nil {
-			c.pending = make([][]*page, 0, 6)
-		}
-		c.pending = append(c.pending, p.pages)
+		c.pending[c.levels] = p.pages
+		c.levels++
 	}
 }
 
-func (c *cursor) nextPage() *page { return c.pending[len(c.pending)-1][0] }
+func (c *cursor) nextPage() *page { return c.pending[c.levels-1][0] }
 
 func (c *cursor) popPage() *page {
-	p, top := c.nextPage(), len(c.pending)-1
+	p, top := c.nextPage(), c.levels-1
 	if c.pending[top] = c.pending[top][1:]; len(c.pending[top]) == 0 {
-		c.pending = c.pending[:top]
+		c.levels = top
 	}
 	return p
 }

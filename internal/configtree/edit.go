@@ -63,10 +63,18 @@ func (e *EditError) Unwrap() error { return e.Err }
 // Apply returns the tree that edits make of root, in order, or an *EditError if
 // any of them fails. The root is always a map or a list: taking it out leaves an
 // empty map.
-func Apply(root *Node, edits ...Edit) (*Node, error) {
+func Apply(root *Node, edits ...Edit) (*Node, error) { return new(editor).run(root, edits...) }
+
+// editor applies the edits of one request.
+type editor struct {
+	Edit
+	// searched counts the items that selectors have looked through.
+	searched int
+}
+
+func (e *editor) run(root *Node, edits ...Edit) (*Node, error) {
 	before := root.Size()
-	for i := range edits {
-		e := &edits[i]
+	for _, e.Edit = range edits {
 		if e.Op < Delete && e.Value.deeperThan(limits.ConfigDepth-len(e.Path)) {
 			return nil, e.fail(len(e.Path), fmt.Errorf("%w: a store nests at most %d levels deep", ErrTooBig, limits.ConfigDepth))
 		}
@@ -91,13 +99,19 @@ func (e *Edit) fail(depth int, err error) error { return &EditError{e.Path[:dept
 
 // apply returns what becomes of n, the node at the first depth steps of the
 // path. Either may be nil.
-func (e *Edit) apply(n *Node, depth int) (*Node, error) {
+func (e *editor) apply(n *Node, depth int) (*Node, error) {
 	if depth == len(e.Path) || n == nil && e.Op >= Delete {
 		return e.operate(n)
 	}
 	step := e.Path[depth]
 	if n == nil {
 		n = newParent(step)
+	}
+	if _, indexed := n.keyed.identityOf(step.Keys); !indexed && step.Keys != nil {
+		if e.searched += n.Len(); e.searched > limits.ConfigSearchedItems {
+			return nil, e.fail(depth+1, fmt.Errorf("%w: the selectors of one request search at most %d items of lists without keys; name items by position",
+				ErrTooBig, limits.ConfigSearchedItems))
+		}
 	}
 	position, old, err := n.locate(step)
 	switch {

@@ -3,6 +3,7 @@ package configtree
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -92,6 +93,25 @@ func checkDiff(t failer, before, after *Node) {
 	if err != nil || !bytes.Equal(followed.JSON(), after.JSON()) {
 		t.Fatalf("a watcher of %s did not get to %s: %v", before.JSON(), after.JSON(), err)
 	}
+}
+
+// An edit that waited either conflicts, or does what it would have done had it just arrived.
+func TestRebaseOntoAnyTree(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		base := NewMap(Member{"a", drawTree(t, 3)}, Member{"b", drawTree(t, 3)})
+		latest, err := Apply(base, drawEdit(t, base))
+		if err != nil {
+			latest = NewMap(Member{"a", drawTree(t, 3)}, Member{"b", drawTree(t, 3)})
+		}
+		waiting := []Edit{drawEdit(t, base), drawEdit(t, base)}
+		result, conflicts := Rebase(base, latest, waiting)
+		if _, others := Rebase(unshared(t, base), unshared(t, latest), waiting); fmt.Sprint(conflicts) != fmt.Sprint(others) {
+			t.Fatalf("replicas find the conflicts %v and %v", conflicts, others)
+		}
+		if conflicts == nil && !Equal(result, apply(t, latest, waiting...)) {
+			t.Fatalf("got %s", result.JSON())
+		}
+	})
 }
 
 func TestAnyTwoTreesDiff(t *testing.T) {

@@ -1,10 +1,14 @@
 package configtree
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strconv"
 	"testing"
+
+	"github.com/muster-fleet/muster/internal/limits"
 )
 
 // shapes each put all of a tree's leaves under one container, and name the leaf with a number.
@@ -26,8 +30,8 @@ var shapes = map[string]struct {
 	}},
 }
 
-// editor returns a function that does what a commit does: one edit, and its difference.
-func editor(tb testing.TB, shape string, size int) func(i int) {
+// committer returns a function that does what a commit does: one edit, and its difference.
+func committer(tb testing.TB, shape string, size int) func(i int) {
 	leaves := make([]*Node, size)
 	for i := range leaves {
 		leaves[i] = NewScalar(Number, strconv.Itoa(i))
@@ -56,9 +60,18 @@ func TestAnEditAllocatesLittleMoreInAHugeContainer(t *testing.T) {
 		return after.TotalAlloc - before.TotalAlloc
 	}
 	for shape := range shapes {
-		if small, huge := allocated(editor(t, shape, 1000)), allocated(editor(t, shape, 100_000)); huge > 2*small {
+		if small, huge := allocated(committer(t, shape, 1000)), allocated(committer(t, shape, 100_000)); huge > 2*small {
 			t.Errorf("%s: edits allocate %d bytes among 1,000 leaves, and %d among 100,000", shape, small, huge)
 		}
+	}
+}
+
+func TestSearchingIsBounded(t *testing.T) {
+	tree := NewList(append(slices.Repeat([]*Node{NewScalar(Null, "null")}, limits.ConfigSearchedItems/4-1), parse(t, `{"id":1}`))...)
+	search := edits(t, `merge /[id=1]/seen true`)
+	apply(t, tree, slices.Repeat(search, 4)...)
+	if _, err := Apply(tree, slices.Repeat(search, 5)...); !errors.Is(err, ErrTooBig) {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -66,7 +79,7 @@ func BenchmarkEdit(b *testing.B) {
 	for _, shape := range []string{"map", "list", "keyed"} {
 		for _, size := range []int{1000, 1_000_000} {
 			b.Run(fmt.Sprint(shape, "/", size), func(b *testing.B) {
-				edit := editor(b, shape, size)
+				edit := committer(b, shape, size)
 				b.ReportAllocs()
 				for i := 0; b.Loop(); i++ {
 					edit(i)

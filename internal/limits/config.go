@@ -12,6 +12,9 @@ const (
 	ConfigDepth = DocumentDepth
 	// ConfigPathBytes bounds the text of a path in a request.
 	ConfigPathBytes = 64 << 10
+	// ConfigSearchedItems bounds the items of lists without keys that the selectors of one request
+	// look through, which is done while the log waits. It allows for the longest list.
+	ConfigSearchedItems = 4 << 20
 	// ConfigReasonBytes bounds the reason kept with a revision.
 	ConfigReasonBytes = 1024
 	// ConfigRevisions is how many revisions a store keeps, for history, rollback and watches.

@@ -1,8 +1,10 @@
 package configcmd
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -15,6 +17,7 @@ import (
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/client"
 	"github.com/muster-fleet/muster/cmd/muster/cli"
+	"github.com/muster-fleet/muster/internal/apijson"
 	"github.com/muster-fleet/muster/internal/configtree"
 )
 
@@ -71,7 +74,7 @@ type commitPrinter func(context.Context, *cobra.Command, *client.Config, *api.Co
 
 func showCommit(_ context.Context, cmd *cobra.Command, _ *client.Config, commit *api.ConfigCommit) error {
 	return cli.Show(cmd, commit, func(w io.Writer) {
-		if printChanges(w, commit.Changes); commit.Changed {
+		if commit.Changed {
 			fmt.Fprintf(w, "Committed revision %d.\n", commit.Revision)
 		} else {
 			fmt.Fprintf(w, "No change; still revision %d.\n", commit.Revision)
@@ -84,13 +87,19 @@ func showCommit(_ context.Context, cmd *cobra.Command, _ *client.Config, commit 
 
 // showChanges is showCommit with what the commit changed.
 func showChanges(ctx context.Context, cmd *cobra.Command, store *client.Config, commit *api.ConfigCommit) error {
+	var changes []*api.ConfigChange
 	if commit.Changed {
 		found, err := store.Diff(ctx, "", nil, &commit.Revision)
-		if commit.Changes = found.GetChanges(); err != nil {
+		if changes = found.GetChanges(); err != nil {
 			cli.Remarkf("The commit succeeded, but its changes cannot be shown: %v", err)
 		}
 	}
-	return showCommit(ctx, cmd, store, commit)
+	if cli.WantsJSON(cmd) {
+		object, err := apijson.Marshal(commit)
+		list, listErr := apijson.MarshalList(changes)
+		return cli.PrintJSON(fmt.Appendf(bytes.TrimSuffix(object, []byte("}")), `,"changes":%s}`, list), errors.Join(err, listErr))
+	}
+	return errors.Join(cli.Show(cmd, commit, func(w io.Writer) { printChanges(w, changes) }), showCommit(ctx, cmd, store, commit))
 }
 
 // negativeMark goes before an argument such as -5 while flags are parsed. No argument can hold it.
