@@ -57,7 +57,7 @@ jepsen:
 	go run ./jepsen -matrix -servers 3,5
 
 jepsen-quick:
-	go run ./jepsen -servers 3,5 -duration 55s
+	go run ./jepsen -servers 3,5
 
 jepsen-mutants:
 	go run ./jepsen -mutant all

@@ -10,22 +10,22 @@ import (
 var hooks = testbed.Needs{Hooks: true}
 
 var disk = Nemesis{Name: "disk", Needs: hooks, layer: servers, faults: []fault{
-	{"full disk on leader", fatal(leader, "full")},
-	{"failing disk on minority", fatal(minority, "failing")},
-	{"stalled disk on leader", ordered(leader, "stalled")},
-	{"stalled disk on minority", ordered(minority, "stalled")},
+	brief("full disk on leader", fatal(leader, "full")),
+	brief("failing disk on minority", fatal(minority, "failing")),
+	brief("stalled disk on leader", ordered(leader, "stalled")),
+	brief("stalled disk on minority", ordered(minority, "stalled")),
 }}
 
 var power = Nemesis{Name: "power", Needs: hooks, layer: servers, faults: []fault{
-	{"power loss on all", powerLoss},
-	{"torn write on one", fatal(anyServer, "torn")},
-	{"torn write on all", fatal(allServers, "torn")},
+	brief("power loss on all", powerLoss),
+	brief("torn write on one", fatal(anyServer, "torn")),
+	brief("torn write on all", fatal(allServers, "torn")),
 }}
 
 var clock = Nemesis{Name: "clock", Needs: hooks, layer: clocks, faults: []fault{
-	{"leader's clock an hour ahead", ordered(leader, "clock=1h")},
-	{"leader's clock an hour behind", ordered(leader, "clock=-1h")},
-	{"minority's clock a year ahead", ordered(minority, "clock=8760h")},
+	brief("leader's clock an hour ahead", ordered(leader, "clock=1h")),
+	brief("leader's clock an hour behind", ordered(leader, "clock=-1h")),
+	brief("minority's clock a year ahead", ordered(minority, "clock=8760h")),
 }}
 
 // under gives the servers' hooks a word for as long as do takes.

@@ -36,6 +36,18 @@ const (
 type fault struct {
 	name   string
 	inject func(*strike) error
+	// extra is how much longer it lasts than its episode says.
+	extra time.Duration
+}
+
+func brief(name string, inject func(*strike) error) fault { return fault{name, inject, 0} }
+
+// long outlasts most leases, and the heartbeats that an agent may miss.
+func long(name string, inject func(*strike) error) fault { return fault{name, inject, 2 * time.Second} }
+
+// outage lasts until gossip has given up on the absent.
+func outage(name string, inject func(*strike) error) fault {
+	return fault{name, inject, 10 * time.Second}
 }
 
 // All lists the nemeses.

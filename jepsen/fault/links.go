@@ -12,17 +12,18 @@ import (
 var namespaces = testbed.Needs{Network: true}
 
 var partition = Nemesis{Name: "partition", Needs: namespaces, layer: links, faults: []fault{
-	{"leader alone", split(leader)},
-	{"halves", longer(split(minority))},
-	{"bridge", bridge},
-	{"one-way: leader is deaf", oneWay(func(rest, side []*testbed.Node) cut { return cut{rest, side} })},
-	{"one-way: leader is mute", oneWay(func(rest, side []*testbed.Node) cut { return cut{side, rest} })},
+	brief("leader alone", split(leader)),
+	long("halves", split(minority)),
+	outage("halves until hosts are Down", split(minority)),
+	brief("bridge", bridge),
+	brief("one-way: leader is deaf", oneWay(func(rest, side []*testbed.Node) cut { return cut{rest, side} })),
+	brief("one-way: leader is mute", oneWay(func(rest, side []*testbed.Node) cut { return cut{side, rest} })),
 }}
 
 var slow = Nemesis{Name: "slow", Needs: namespaces, layer: links, faults: []fault{
-	{"slow links to all servers", degraded(allServers, network.Link{Delay: 20 * time.Millisecond, Jitter: 30 * time.Millisecond})},
-	{"very slow link to leader", degraded(leader, network.Link{Delay: 150 * time.Millisecond, Jitter: 200 * time.Millisecond})},
-	{"lossy links to all servers", degraded(allServers, network.Link{Jitter: 2 * time.Millisecond, Loss: 0.1})},
+	brief("slow links to all servers", degraded(allServers, network.Link{Delay: 20 * time.Millisecond, Jitter: 30 * time.Millisecond})),
+	brief("very slow link to leader", degraded(leader, network.Link{Delay: 150 * time.Millisecond, Jitter: 200 * time.Millisecond})),
+	brief("lossy links to all servers", degraded(allServers, network.Link{Jitter: 2 * time.Millisecond, Loss: 0.1})),
 }}
 
 // cut stops packets in one direction.

@@ -10,36 +10,37 @@ import (
 )
 
 var kill = Nemesis{Name: "kill", layer: servers, faults: []fault{
-	{"kill leader", killed(leader)},
-	{"kill minority", killed(minority)},
-	{"kill all", killed(allServers)},
+	brief("kill leader", killed(leader)),
+	brief("kill minority", killed(minority)),
+	brief("kill all", killed(allServers)),
 }}
 
 var pause = Nemesis{Name: "pause", layer: servers, faults: []fault{
-	{"pause leader", frozen(leader)},
-	{"pause minority", frozen(minority)},
-	{"pause all", frozen(allServers)},
+	brief("pause leader", frozen(leader)),
+	brief("pause minority", frozen(minority)),
+	brief("pause all", frozen(allServers)),
 }}
 
 var restart = Nemesis{Name: "restart", layer: servers, faults: []fault{
-	{"rolling restart", rollingRestart},
+	brief("rolling restart", rollingRestart),
 }}
 
 var snapshot = Nemesis{Name: "snapshot", Needs: testbed.Needs{Snapshots: true}, layer: servers, faults: []fault{
-	{"snapshot install", snapshotInstall},
+	brief("snapshot install", snapshotInstall),
 }}
 
 var agentFaults = Nemesis{Name: "agent", Needs: testbed.Needs{Agents: true}, layer: agents, faults: []fault{
-	{"kill agents", killed(someAgents)},
-	{"freeze agents", longer(frozen(someAgents))},
-	{"kill relay", killed(relay)},
-	{"freeze relay", longer(frozen(relay))},
-	{"stop agents", stopped(someAgents)},
+	brief("kill agents", killed(someAgents)),
+	long("freeze agents", frozen(someAgents)),
+	outage("freeze agents until Down", frozen(someAgents)),
+	brief("kill relay", killed(relay)),
+	long("freeze relay", frozen(relay)),
+	brief("stop agents", stopped(someAgents)),
 }}
 
 var clientFaults = Nemesis{Name: "client", layer: clients, faults: []fault{
-	{"kill clients", killed(someClients)},
-	{"freeze clients", longer(frozen(someClients))},
+	brief("kill clients", killed(someClients)),
+	long("freeze clients", frozen(someClients)),
 }}
 
 func someAgents(s *strike) []*testbed.Node { return s.some(s.Hosts, 1+s.random.IntN(len(s.Hosts)/2)) }
@@ -48,14 +49,6 @@ func relay(s *strike) []*testbed.Node { return s.some(s.Hosts[:testbed.RelayCoun
 
 func someClients(s *strike) []*testbed.Node {
 	return s.some(s.Clients, 1+s.random.IntN(len(s.Clients)-1))
-}
-
-// longer doubles a fault's length, so that it outlasts leases and heartbeats.
-func longer(inject func(*strike) error) func(*strike) error {
-	return func(s *strike) error {
-		s.length *= 2
-		return inject(s)
-	}
 }
 
 func killed(choose choice) func(*strike) error {

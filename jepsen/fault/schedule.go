@@ -64,7 +64,7 @@ func Schedule(nemeses []Nemesis, duration time.Duration, seed uint64) (episodes 
 			deck = slices.Delete(deck, i, i+1)
 		}
 		episodes = append(episodes, episode)
-		duration -= episode.calm + episode.length
+		duration -= episode.calm + episode.length + max(episode.faults[0].extra, episode.faults[len(episode.faults)-1].extra)
 	}
 	return episodes
 }
@@ -73,9 +73,9 @@ func Schedule(nemeses []Nemesis, duration time.Duration, seed uint64) (episodes 
 func (e Episode) String() string {
 	names := make([]string, len(e.faults))
 	for i, f := range e.faults {
-		names[i] = f.name
+		names[i] = fmt.Sprintf("%s for %v", f.name, (e.length + f.extra).Round(10*time.Millisecond))
 	}
-	return fmt.Sprintf("%s for %v", strings.Join(names, " and "), e.length.Round(10*time.Millisecond))
+	return strings.Join(names, ", and ")
 }
 
 // Run plays the episode against a healthy cluster, and returns once it is healed. An error is the
@@ -86,7 +86,7 @@ func (e Episode) Run(ctx context.Context, bed *testbed.Bed, leader *testbed.Node
 	var striking errgroup.Group
 	for i, f := range e.faults {
 		striking.Go(func() error {
-			s := &strike{Bed: bed, ctx: ctx, random: rand.New(rand.NewPCG(e.seed, uint64(i))), leader: leader, length: e.length}
+			s := &strike{Bed: bed, ctx: ctx, random: rand.New(rand.NewPCG(e.seed, uint64(i))), leader: leader, length: e.length + f.extra}
 			start := history.Now()
 			err := f.inject(s)
 			records[i] = Record{f.name, strings.Join(s.notes, "; "), start, history.Now()}

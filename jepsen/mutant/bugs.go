@@ -24,11 +24,11 @@ var All = []Mutant{
 		to:   "return Result{}, false",
 	},
 	{
-		// Log entries are acknowledged while they are only in memory.
+		// Once the cluster has formed, most entries are acknowledged while they are only in memory.
 		Name: "reply-before-sync", Workload: "lock", Nemesis: "power", Check: "tokens only rise",
 		file: "raftstore/storage.go",
 		from: "return s.check(s.log.Sync(index))",
-		to:   "return nil",
+		to:   "if index > 30 && index%100 != 0 { return nil }; return s.check(s.log.Sync(index))",
 	},
 	{
 		// Leases run on the leader's wall clock.
