@@ -37,7 +37,10 @@ func (s *Store) Serve(request *nodepb.FetchRequest, stream PartStream, get func(
 		return err
 	}
 	defer content.Close()
-	err = send(Verify(file, content), request.GetOffset(), stream)
+	if offset := request.GetOffset(); offset > 0 { // the receiver still checks the whole
+		return api.SendFile(io.NewSectionReader(content, int64(min(offset, file.GetSize())), int64(file.GetSize())), stream.Send)
+	}
+	err = api.SendFile(Verify(file, content), stream.Send)
 	if api.HasCode(err, api.Error_invalid) { // this copy has rotted; make room for a good one
 		return errors.Join(err, os.Remove(s.path(file)))
 	}
@@ -56,13 +59,6 @@ func await(file *api.PlanFile, stream PartStream, get func(context.Context, *api
 			_ = stream.Send(&api.FilePart{}) // a broken stream ends ctx
 		}
 	}
-}
-
-func send(content io.Reader, offset uint64, stream PartStream) error {
-	if _, err := io.CopyN(io.Discard, content, int64(offset)); err != nil {
-		return err
-	}
-	return api.SendFile(content, stream.Send)
 }
 
 // A Relay serves files to its children, fetching each from its own parent once.
@@ -94,7 +90,7 @@ func (r *Relay) Fetch(request *nodepb.FetchRequest, stream PartStream) error {
 		return err
 	}
 	// The relay's disk is too small, which is no reason to fail its children.
-	content := Fetch(stream.Context(), r.Parent, request.GetFile())
+	content := download(stream.Context(), r.Parent, request)
 	defer content.Close()
-	return send(content, request.GetOffset(), stream)
+	return api.SendFile(content, stream.Send)
 }

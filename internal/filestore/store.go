@@ -138,7 +138,7 @@ func (s *Store) Put(file *api.PlanFile, content io.Reader) error {
 	}
 	defer os.Remove(temporary.Name())
 	defer temporary.Close()
-	if _, err := io.Copy(temporary, Verify(file, content)); err != nil {
+	if _, err := io.Copy(SyncAsWritten(temporary), Verify(file, content)); err != nil {
 		return err
 	}
 	if err := temporary.Sync(); err != nil {
@@ -181,6 +181,23 @@ func (s *Store) Collect() error {
 		s.mu.Unlock()
 	}
 	return err
+}
+
+// SyncAsWritten returns a writer that keeps little of a large file unsynced. One sync of a
+// gigabyte would hold up those of the log for seconds.
+func SyncAsWritten(file *os.File) io.Writer { return &syncingWriter{file: file} }
+
+type syncingWriter struct {
+	file     *os.File
+	unsynced int
+}
+
+func (w *syncingWriter) Write(p []byte) (int, error) {
+	n, err := w.file.Write(p)
+	if w.unsynced += n; err == nil && w.unsynced >= limits.FileUnsyncedBytes {
+		w.unsynced, err = 0, w.file.Sync()
+	}
+	return n, err
 }
 
 // Verify returns a reader that ends with an error, not EOF, unless content is what file says.

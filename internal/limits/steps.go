@@ -47,6 +47,8 @@ const (
 	FileBytes = 16 << 30
 	// ScriptBytes bounds a script, which the agent holds in memory.
 	ScriptBytes = 16 << 20
+	// FileUnsyncedBytes of a file being written take a slow disk less than an election timeout.
+	FileUnsyncedBytes = 8 << 20
 	// FileDiskReserve is the free space that stored files leave to the log and the journal.
 	FileDiskReserve = 256 << 20
 	// FileGrace is how long a file that nothing refers to is kept after its last use. It covers

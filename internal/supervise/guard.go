@@ -23,8 +23,8 @@ type Lease interface {
 // The command joins the caller's process group and inherits its open files, so a terminal
 // treats the two as one job. It is also sent whatever arrives on signals.
 //
-// The caller stands in for a supervisor that dies or freezes by killing all its own
-// descendants, so it must have no other children.
+// The caller stands in for a supervisor that dies or freezes by adopting and killing its
+// descendants, so it must start no other process meanwhile.
 func Guard(ctx context.Context, c Command, lease Lease, grace time.Duration, signals <-chan os.Signal) (Result, error) {
 	if err := adoptOrphans(); err != nil {
 		return Result{}, err
@@ -34,10 +34,8 @@ func Guard(ctx context.Context, c Command, lease Lease, grace time.Duration, sig
 		return Result{}, err
 	}
 	defer func() {
-		l.socket.Close()
-		ownChildren().kill()
-		_ = l.process.Release()
-		collect(syscall.WNOHANG)
+		_ = l.process.Kill()
+		l.dismiss()
 	}()
 
 	clocks := readClocks()
@@ -46,7 +44,10 @@ func Guard(ctx context.Context, c Command, lease Lease, grace time.Duration, sig
 	stop := ctx.Done()
 	for {
 		select {
-		case r := <-l.replies:
+		case r, answered := <-l.replies:
+			if !answered {
+				killInstead(l)
+			}
 			return r.Result, nil
 		case <-moved:
 			// The renewal was sent after the clocks were last read, so converting by that
@@ -65,10 +66,20 @@ func Guard(ctx context.Context, c Command, lease Lease, grace time.Duration, sig
 	}
 }
 
+// killInstead kills the supervisor's children, and those that have passed from it to this
+// process. Older children, such as a shell's `> >(tee log)`, are no part of the command.
+func killInstead(l *link) {
+	supervisor, _ := readProcess(l.process.Pid)
+	adopted := ownChildren()
+	tree(func(p process) bool {
+		return p.parent == l.process.Pid || adopted(p) && p.pid != supervisor.pid && p.started >= supervisor.started
+	}).kill()
+}
+
 // overdue kills the command in the supervisor's place. A caller that was itself frozen
 // finds the supervisor's answer waiting, and the command may have ended in good time.
 func overdue(l *link) Result {
-	tree(func(p process) bool { return p.parent == l.process.Pid }).kill()
+	killInstead(l)
 	select {
 	case r := <-l.replies:
 		if r.Result.Signal != syscall.SIGKILL {

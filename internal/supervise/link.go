@@ -51,3 +51,9 @@ func (l *link) send(r request) {
 		_ = l.process.Kill()
 	}
 }
+
+// dismiss tells the supervisor that no task will follow, and waits for it to exit.
+func (l *link) dismiss() {
+	l.socket.Close()
+	_, _ = l.process.Wait()
+}

@@ -87,7 +87,7 @@ func (p *Pool) Get() (*Slot, error) {
 // Close ends the idle supervisors.
 func (p *Pool) Close() {
 	for s := p.takeIdle(); s != nil; s = p.takeIdle() {
-		s.dismiss()
+		s.link.dismiss()
 	}
 }
 
@@ -128,7 +128,7 @@ func (s *Slot) spawn() error {
 		err = atomicfile.SyncDir(s.pool.dir)
 	}
 	if err != nil {
-		s.dismiss()
+		s.link.dismiss()
 	}
 	return err
 }
@@ -168,7 +168,7 @@ func (s *Slot) Recorded() bool { return s.recorded }
 func (s *Slot) Release() {
 	switch {
 	case s.abandoned:
-		go s.dismiss()
+		go s.link.dismiss()
 	case s.spent:
 		s.retire()
 	default:
@@ -191,14 +191,8 @@ func (s *Slot) rest() {
 	})
 }
 
-// dismiss tells the supervisor that no job will follow, and waits for it to exit.
-func (s *Slot) dismiss() {
-	s.link.socket.Close()
-	_, _ = s.link.process.Wait()
-}
-
 func (s *Slot) retire() {
-	go s.dismiss()
+	go s.link.dismiss()
 	s.pool.forget(s.Name)
 }
 

@@ -13,7 +13,7 @@ import (
 // A process is a row of the kernel's process table.
 type process struct {
 	pid, parent, session int
-	started              string // tells it from a later process with the same pid
+	started              uint64 // in clock ticks; tells it from a later process with the same pid
 	dead                 bool
 }
 
@@ -30,7 +30,8 @@ func readProcess(pid int) (process, bool) {
 		return process{}, false
 	}
 	// A process whose first thread has ended looks like a zombie while the others run.
-	p := process{pid: pid, started: fields[started], dead: fields[state] == "Z" && fields[threads] == "1"}
+	p := process{pid: pid, dead: fields[state] == "Z" && fields[threads] == "1"}
+	p.started, _ = strconv.ParseUint(fields[started], 10, 64)
 	p.parent, _ = strconv.Atoi(fields[parent])
 	p.session, _ = strconv.Atoi(fields[session])
 	return p, true

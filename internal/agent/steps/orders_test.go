@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -201,4 +202,20 @@ func TestRetention(t *testing.T) {
 	require.Empty(t, h.allPrinted())
 	files, _ := os.ReadDir(h.path(outputDir))
 	require.Empty(t, files)
+}
+
+func BenchmarkStep(b *testing.B) {
+	reports := make(chan []byte, 16)
+	r, err := Open(Config{Dir: b.TempDir(), WorkDir: b.TempDir(), Logger: hclog.NewNullLogger(), Report: func(report []byte) { reports <- report }})
+	require.NoError(b, err)
+	defer r.Close()
+	b.ReportAllocs()
+	for n := uint64(1); b.Loop(); n++ {
+		order := &nodepb.Order{Run: "a", Sequence: n, Words: []*nodepb.Word{runWord(n, literal("true"))}}
+		require.NoError(b, r.obey(0, true, order, &nodepb.HostOrder{Words: []uint64{n}, Token: 1}))
+		for report := (&nodepb.Report{}); len(report.Words) == 0 || report.Words[0].State != success; {
+			report.Reset()
+			require.NoError(b, report.UnmarshalVT(<-reports))
+		}
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/nodepb"
 	"github.com/muster-fleet/muster/internal/atomicfile"
+	"github.com/muster-fleet/muster/internal/filestore"
 )
 
 // push replaces the destination in one rename, after the new file is whole, verified,
@@ -53,7 +54,7 @@ func (t *task) replace(dest, scratch string, push *api.PushAction) error {
 	}
 	defer file.Close()
 	err = t.fetch(push.GetFile(), func(content io.Reader) error {
-		w := bufio.NewWriter(file)
+		w := bufio.NewWriter(filestore.SyncAsWritten(file))
 		if err := t.values.Fill(w, content, push.GetHoles()); err != nil {
 			return err
 		}
