@@ -114,11 +114,12 @@ func TestScript(t *testing.T) {
 		"echo \"$1\"\n",
 		"#! /usr/bin/env sh \necho \"$1\"\n",
 		"\ufeff#!/bin/sh -e\r\necho \"$1\"\r\n",
+		"# comment\recho \"$1\"\r",
 	} {
 		h.do(h.scriptWord(uint64(i+1), text, literal("a  b")), success)
 	}
-	require.Equal(t, "a  b\na  b\na  b\n", h.allPrinted())
-	h.do(h.scriptWord(4, "#!/bin/sh -e\nfalse\ntrue\n"), failed)
+	require.Equal(t, strings.Repeat("a  b\n", 4), h.allPrinted())
+	h.do(h.scriptWord(5, "#!/bin/sh -e\nfalse\ntrue\n"), failed)
 	left, _ := os.ReadDir(h.path(scratchDir))
 	require.Empty(t, left)
 }

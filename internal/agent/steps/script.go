@@ -57,11 +57,11 @@ func (t *task) script(script *api.ScriptAction) (*nodepb.WordReport, error) {
 	})
 }
 
-// unixText undoes what a Windows editor does to a script.
+// unixText undoes what other systems' editors do to a script. The first line tells.
 func unixText(text []byte) []byte {
 	text = bytes.TrimPrefix(text, []byte(byteOrderMark))
-	if first, _, _ := bytes.Cut(text, []byte("\n")); bytes.HasSuffix(first, []byte("\r")) {
-		return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	if first, _, _ := bytes.Cut(text, []byte("\n")); bytes.Contains(first, []byte("\r")) {
+		return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
 	}
 	return text
 }
