@@ -32,6 +32,7 @@ var groups = []group{
 	{"config", config},
 	{"takeover", takeover},
 	{"detect", detect},
+	{"rollout", rollout},
 	{"saturation", saturation},
 }
 

@@ -28,6 +28,8 @@ func TestExecGroupsIdenticalOutput(t *testing.T) {
 	if listed := clustertest.Decode[[]shownRun](r.Run("run", "list", "-o", "json").Expect(0)); len(listed) != 2 || listed[0].ID != run.ID {
 		t.Errorf("listed %+v", listed)
 	}
+	r.Run("exec", "--on", "host-1", "--", "printf", `a\377b`).Expect(0, "a\xffb")
+	r.Run("exec", "--on", "host-1", "-o", "json", "--", "printf", `a\377b`).Expect(0, "a\uFFFDb")
 	r.Run("exec", "--on", "host-1", "--", "uptime | wc").Expect(1, "For a shell")
 	r.Run("exec", "--on", "host-1", "--timeout", "100ms", "--", "sleep", "60").Expect(1, "host-1: failed")
 }
@@ -70,7 +72,9 @@ func TestLockstepSurvivesTheLeaderAndTheCommandLine(t *testing.T) {
 	// The results of two hosts are known only to them and to the controller that dies.
 	first := r.Leader()
 	first.Kill()
-	r.await(id, func(run *api.Run) bool { return run.Progress == before.Progress && slices.Equal(run.Barriers[0].HeldBy, []string{"host-3"}) })
+	r.await(id, func(run *api.Run) bool {
+		return run.Progress == before.Progress && slices.Equal(run.Barriers[0].HeldBy, []string{"host-3"})
+	})
 	r.Restart(first)
 	_, err := r.AddHosts(clustertest.Context(t), 1)
 	clustertest.Check(t, err)

@@ -48,7 +48,7 @@ output and result are shown together. It exits 0 only if every host succeeded.`,
 		if run, err = follow(ctx, c, run.Id); err != nil {
 			return err
 		}
-		if err := fetchOutput(ctx, c, run); err != nil {
+		if err := fetchOutput(ctx, c, run, cli.WantsJSON(cmd)); err != nil {
 			cli.Remarkf("Some output could not be read: %v\nTry `muster run logs %s`.", err, run.Id)
 		}
 		if err := cli.Show(cmd, run, func(w io.Writer) { writeGroups(w, run) }); err != nil || run.SucceededEverywhere() {
@@ -62,8 +62,8 @@ output and result are shown together. It exits 0 only if every host succeeded.`,
 	return cmd
 }
 
-// fetchOutput fills in the output of each host that has answered for its command.
-func fetchOutput(ctx context.Context, c *client.Client, run *api.Run) error {
+// fetchOutput fills in the output of each host that has answered for its command. JSON holds only text.
+func fetchOutput(ctx context.Context, c *client.Client, run *api.Run, asText bool) error {
 	answered := slices.DeleteFunc(slices.Clone(run.Hosts), func(host *api.RunHost) bool {
 		return !slices.Contains([]api.RunHost_Result{api.RunHost_succeeded, api.RunHost_failed, api.RunHost_unknown}, host.Result)
 	})
@@ -79,6 +79,9 @@ func fetchOutput(ctx context.Context, c *client.Client, run *api.Run) error {
 		}
 		for _, host := range hosts {
 			text := string(outputs[host.Name])
+			if asText {
+				text = strings.ToValidUTF8(text, "\uFFFD")
+			}
 			if shared[text] == nil {
 				shared[text] = &text
 			}

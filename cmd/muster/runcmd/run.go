@@ -148,7 +148,9 @@ func resume() *cobra.Command {
 func approve() *cobra.Command {
 	var step string
 	cmd := control("approve", "Let a run past its approve step", "The approval is for the present wave only.",
-		func(ctx context.Context, c *client.Client, id string) (*api.Run, error) { return c.ApproveRun(ctx, id, step) })
+		func(ctx context.Context, c *client.Client, id string) (*api.Run, error) {
+			return c.ApproveRun(ctx, id, step)
+		})
 	cmd.Flags().StringVar(&step, "step", "", "the `id` of the step, if the run waits at several")
 	return cmd
 }

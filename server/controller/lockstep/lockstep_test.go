@@ -189,15 +189,15 @@ func (b *rig) Mute(_ context.Context, _, _ string, hosts []string, _ *api.MuteAc
 
 func (b *rig) Unmute(context.Context, string, []string) error { return errors.New("no\nanswer") }
 
-func inState(state nodepb.WordReport_State) *nodepb.WordReport {
-	return &nodepb.WordReport{State: state}
+func success() *nodepb.WordReport {
+	return &nodepb.WordReport{State: nodepb.WordReport_succeeded}
 }
 
 func TestABarrierIsOneOrderAndOneSmallCommit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const hosts = 10_000
 		b := newRig(t, hosts, "steps: [{id: s, for_each: [a, b, c], run: [x]}]", func(string, *nodepb.Word) *nodepb.WordReport {
-			return inState(nodepb.WordReport_succeeded)
+			return success()
 		})
 		// No time passes, so nothing waited for a repeat. The fourth order says that there are no words left.
 		if run := b.after(0); run.Counts.Succeeded != hosts || b.sends != 4 || b.barriers != 3 || b.largestBarrier > 8 {
@@ -225,7 +225,7 @@ func TestSilenceIsUnresponsiveAndThenUnreachable(t *testing.T) {
 			if host == hostName(1) {
 				return nil
 			}
-			return inState(nodepb.WordReport_succeeded)
+			return success()
 		})
 		b.driver.Recover(t.Context())
 		if run := b.after(0); run.Hosts[1].Unresponsive {
@@ -279,7 +279,7 @@ func TestProgressDoesNotFallInATakeover(t *testing.T) {
 			case time.Now().Before(awayUntil):
 				return nil
 			case host == hostName(0):
-				return inState(nodepb.WordReport_succeeded)
+				return success()
 			}
 			return &nodepb.WordReport{State: nodepb.WordReport_running, Progress: 50}
 		})
@@ -296,7 +296,7 @@ func TestProgressDoesNotFallInATakeover(t *testing.T) {
 func TestSilencesAreStepsAndCommitsAreRetried(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newRig(t, 2, "steps: [{id: m, mute: {for: 1m}}, {id: a, run: [x]}]\nfinally: [{id: u, unmute: true}]", func(string, *nodepb.Word) *nodepb.WordReport {
-			return inState(nodepb.WordReport_succeeded)
+			return success()
 		})
 		run := b.after(time.Second - time.Millisecond)
 		if len(b.silenced) != 2 || run.State != api.Run_failed || run.Hosts[0].Step != "u" || run.Hosts[0].Error != "no answer" {
