@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [alertmanager, docs]
+  build-tags: [alertmanager, docs, shared]
 linters:
   default: standard
   enable:

@@ -70,3 +70,9 @@ test-docs:
 .PHONY: test-alertmanager
 test-alertmanager:
 	go test -count=1 -tags alertmanager -run TestAlertmanager ./cmd/muster/e2e
+
+# Compares the host state machine with the table that specifies it, which is kept outside the repository.
+HOST_TRANSITIONS ?= ../shared/host-transitions.tsv
+.PHONY: test-shared
+test-shared:
+	MUSTER_HOST_TRANSITIONS=$(abspath $(HOST_TRANSITIONS)) go test -count=1 -tags shared ./fsm/host

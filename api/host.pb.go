@@ -382,9 +382,7 @@ type HostContact struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Stream HostContact_Stream     `protobuf:"varint,1,opt,name=stream,proto3,enum=muster.v1.HostContact_Stream" json:"stream,omitempty"`
 	// Whether it is a member of the gossip pool.
-	GossipMember bool `protobuf:"varint,2,opt,name=gossip_member,json=gossipMember,proto3" json:"gossip_member,omitempty"`
-	// Whether it answered a UDP probe from the controller.
-	GossipProbe   bool `protobuf:"varint,3,opt,name=gossip_probe,json=gossipProbe,proto3" json:"gossip_probe,omitempty"`
+	GossipMember  bool `protobuf:"varint,2,opt,name=gossip_member,json=gossipMember,proto3" json:"gossip_member,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -429,13 +427,6 @@ func (x *HostContact) GetStream() HostContact_Stream {
 func (x *HostContact) GetGossipMember() bool {
 	if x != nil {
 		return x.GossipMember
-	}
-	return false
-}
-
-func (x *HostContact) GetGossipProbe() bool {
-	if x != nil {
-		return x.GossipProbe
 	}
 	return false
 }
@@ -1036,6 +1027,103 @@ func (x *HostMove) GetTo() string {
 	return ""
 }
 
+type GetTrafficRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTrafficRequest) Reset() {
+	*x = GetTrafficRequest{}
+	mi := &file_muster_v1_host_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTrafficRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTrafficRequest) ProtoMessage() {}
+
+func (x *GetTrafficRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_v1_host_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTrafficRequest.ProtoReflect.Descriptor instead.
+func (*GetTrafficRequest) Descriptor() ([]byte, []int) {
+	return file_muster_v1_host_proto_rawDescGZIP(), []int{13}
+}
+
+// Traffic counts from the start of a term, heartbeats included.
+type Traffic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Sent          uint64                 `protobuf:"varint,2,opt,name=sent,proto3" json:"sent,omitempty"`
+	Received      uint64                 `protobuf:"varint,3,opt,name=received,proto3" json:"received,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Traffic) Reset() {
+	*x = Traffic{}
+	mi := &file_muster_v1_host_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Traffic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Traffic) ProtoMessage() {}
+
+func (x *Traffic) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_v1_host_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
+func (*Traffic) Descriptor() ([]byte, []int) {
+	return file_muster_v1_host_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Traffic) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Traffic) GetSent() uint64 {
+	if x != nil {
+		return x.Sent
+	}
+	return 0
+}
+
+func (x *Traffic) GetReceived() uint64 {
+	if x != nil {
+		return x.Received
+	}
+	return 0
+}
+
 var File_muster_v1_host_proto protoreflect.FileDescriptor
 
 const file_muster_v1_host_proto_rawDesc = "" +
@@ -1070,11 +1158,10 @@ const file_muster_v1_host_proto_rawDesc = "" +
 	"\x05Alert\x10\x06\x12\v\n" +
 	"\aRemoved\x10\a\x12\t\n" +
 	"\x05Error\x10\b\x12\x0f\n" +
-	"\vRebalancing\x10\t\"\xb9\x01\n" +
+	"\vRebalancing\x10\t\"\x96\x01\n" +
 	"\vHostContact\x125\n" +
 	"\x06stream\x18\x01 \x01(\x0e2\x1d.muster.v1.HostContact.StreamR\x06stream\x12#\n" +
-	"\rgossip_member\x18\x02 \x01(\bR\fgossipMember\x12!\n" +
-	"\fgossip_probe\x18\x03 \x01(\bR\vgossipProbe\"+\n" +
+	"\rgossip_member\x18\x02 \x01(\bR\fgossipMember\"+\n" +
 	"\x06Stream\x12\n" +
 	"\n" +
 	"\x06closed\x10\x00\x12\t\n" +
@@ -1139,7 +1226,12 @@ const file_muster_v1_host_proto_rawDesc = "" +
 	"\bHostMove\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\tR\x02to2\xaa\x06\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\"\x13\n" +
+	"\x11GetTrafficRequest\"M\n" +
+	"\aTraffic\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
+	"\x04sent\x18\x02 \x01(\x04R\x04sent\x12\x1a\n" +
+	"\breceived\x18\x03 \x01(\x04R\breceived2\x8d\a\n" +
 	"\x05Hosts\x12a\n" +
 	"\tListHosts\x12\x1b.muster.v1.ListHostsRequest\x1a\x1c.muster.v1.ListHostsResponse\"\x19\xe2\x84\x1c\x04\b\x02\x10\x01\x82\xd3\xe4\x93\x02\v\x12\t/v1/hosts\x12W\n" +
 	"\aGetHost\x12\x19.muster.v1.GetHostRequest\x1a\x0f.muster.v1.Host\" \xe2\x84\x1c\x04\b\x02\x10\x01\x82\xd3\xe4\x93\x02\x12\x12\x10/v1/hosts/{name}\x12X\n" +
@@ -1150,7 +1242,9 @@ const file_muster_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"LabelHosts\x12\x1c.muster.v1.LabelHostsRequest\x1a\x14.muster.v1.HostNames\" \xe2\x84\x1c\x02\b\x03\x82\xd3\xe4\x93\x02\x14:\x01*\"\x0f/v1/hosts:label\x12p\n" +
 	"\x0eSetMaintenance\x12 .muster.v1.SetMaintenanceRequest\x1a\x14.muster.v1.HostNames\"&\xe2\x84\x1c\x02\b\x03\x82\xd3\xe4\x93\x02\x1a:\x01*\"\x15/v1/hosts:maintenance\x12{\n" +
-	"\x0eRebalanceHosts\x12 .muster.v1.RebalanceHostsRequest\x1a!.muster.v1.RebalanceHostsResponse\"$\xe2\x84\x1c\x02\b\x03\x82\xd3\xe4\x93\x02\x18:\x01*\"\x13/v1/hosts:rebalanceB$Z\"github.com/muster-fleet/muster/apib\x06proto3"
+	"\x0eRebalanceHosts\x12 .muster.v1.RebalanceHostsRequest\x1a!.muster.v1.RebalanceHostsResponse\"$\xe2\x84\x1c\x02\b\x03\x82\xd3\xe4\x93\x02\x18:\x01*\"\x13/v1/hosts:rebalance\x12a\n" +
+	"\n" +
+	"GetTraffic\x12\x1c.muster.v1.GetTrafficRequest\x1a\x12.muster.v1.Traffic\"!\xe2\x84\x1c\x04\b\x02\x10\x01\x82\xd3\xe4\x93\x02\x13\x12\x11/v1/hosts:trafficB$Z\"github.com/muster-fleet/muster/apib\x06proto3"
 
 var (
 	file_muster_v1_host_proto_rawDescOnce sync.Once
@@ -1165,7 +1259,7 @@ func file_muster_v1_host_proto_rawDescGZIP() []byte {
 }
 
 var file_muster_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_muster_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_muster_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_muster_v1_host_proto_goTypes = []any{
 	(Host_Status)(0),               // 0: muster.v1.Host.Status
 	(HostContact_Stream)(0),        // 1: muster.v1.HostContact.Stream
@@ -1183,25 +1277,27 @@ var file_muster_v1_host_proto_goTypes = []any{
 	(*RebalanceHostsRequest)(nil),  // 13: muster.v1.RebalanceHostsRequest
 	(*RebalanceHostsResponse)(nil), // 14: muster.v1.RebalanceHostsResponse
 	(*HostMove)(nil),               // 15: muster.v1.HostMove
-	nil,                            // 16: muster.v1.Host.LabelsEntry
-	nil,                            // 17: muster.v1.AddHostsRequest.LabelsEntry
-	nil,                            // 18: muster.v1.LabelHostsRequest.SetEntry
-	(*timestamppb.Timestamp)(nil),  // 19: google.protobuf.Timestamp
+	(*GetTrafficRequest)(nil),      // 16: muster.v1.GetTrafficRequest
+	(*Traffic)(nil),                // 17: muster.v1.Traffic
+	nil,                            // 18: muster.v1.Host.LabelsEntry
+	nil,                            // 19: muster.v1.AddHostsRequest.LabelsEntry
+	nil,                            // 20: muster.v1.LabelHostsRequest.SetEntry
+	(*timestamppb.Timestamp)(nil),  // 21: google.protobuf.Timestamp
 }
 var file_muster_v1_host_proto_depIdxs = []int32{
 	0,  // 0: muster.v1.Host.status:type_name -> muster.v1.Host.Status
-	19, // 1: muster.v1.Host.since:type_name -> google.protobuf.Timestamp
-	16, // 2: muster.v1.Host.labels:type_name -> muster.v1.Host.LabelsEntry
+	21, // 1: muster.v1.Host.since:type_name -> google.protobuf.Timestamp
+	18, // 2: muster.v1.Host.labels:type_name -> muster.v1.Host.LabelsEntry
 	5,  // 3: muster.v1.Host.history:type_name -> muster.v1.HostTransition
 	4,  // 4: muster.v1.Host.contact:type_name -> muster.v1.HostContact
 	1,  // 5: muster.v1.HostContact.stream:type_name -> muster.v1.HostContact.Stream
 	0,  // 6: muster.v1.HostTransition.from:type_name -> muster.v1.Host.Status
 	2,  // 7: muster.v1.HostTransition.event:type_name -> muster.v1.HostTransition.Event
 	0,  // 8: muster.v1.HostTransition.to:type_name -> muster.v1.Host.Status
-	19, // 9: muster.v1.HostTransition.time:type_name -> google.protobuf.Timestamp
+	21, // 9: muster.v1.HostTransition.time:type_name -> google.protobuf.Timestamp
 	3,  // 10: muster.v1.ListHostsResponse.hosts:type_name -> muster.v1.Host
-	17, // 11: muster.v1.AddHostsRequest.labels:type_name -> muster.v1.AddHostsRequest.LabelsEntry
-	18, // 12: muster.v1.LabelHostsRequest.set:type_name -> muster.v1.LabelHostsRequest.SetEntry
+	19, // 11: muster.v1.AddHostsRequest.labels:type_name -> muster.v1.AddHostsRequest.LabelsEntry
+	20, // 12: muster.v1.LabelHostsRequest.set:type_name -> muster.v1.LabelHostsRequest.SetEntry
 	15, // 13: muster.v1.RebalanceHostsResponse.moves:type_name -> muster.v1.HostMove
 	7,  // 14: muster.v1.Hosts.ListHosts:input_type -> muster.v1.ListHostsRequest
 	9,  // 15: muster.v1.Hosts.GetHost:input_type -> muster.v1.GetHostRequest
@@ -1211,16 +1307,18 @@ var file_muster_v1_host_proto_depIdxs = []int32{
 	11, // 19: muster.v1.Hosts.LabelHosts:input_type -> muster.v1.LabelHostsRequest
 	12, // 20: muster.v1.Hosts.SetMaintenance:input_type -> muster.v1.SetMaintenanceRequest
 	13, // 21: muster.v1.Hosts.RebalanceHosts:input_type -> muster.v1.RebalanceHostsRequest
-	8,  // 22: muster.v1.Hosts.ListHosts:output_type -> muster.v1.ListHostsResponse
-	3,  // 23: muster.v1.Hosts.GetHost:output_type -> muster.v1.Host
-	6,  // 24: muster.v1.Hosts.AddHosts:output_type -> muster.v1.HostNames
-	6,  // 25: muster.v1.Hosts.RemoveHosts:output_type -> muster.v1.HostNames
-	6,  // 26: muster.v1.Hosts.PurgeHosts:output_type -> muster.v1.HostNames
-	6,  // 27: muster.v1.Hosts.LabelHosts:output_type -> muster.v1.HostNames
-	6,  // 28: muster.v1.Hosts.SetMaintenance:output_type -> muster.v1.HostNames
-	14, // 29: muster.v1.Hosts.RebalanceHosts:output_type -> muster.v1.RebalanceHostsResponse
-	22, // [22:30] is the sub-list for method output_type
-	14, // [14:22] is the sub-list for method input_type
+	16, // 22: muster.v1.Hosts.GetTraffic:input_type -> muster.v1.GetTrafficRequest
+	8,  // 23: muster.v1.Hosts.ListHosts:output_type -> muster.v1.ListHostsResponse
+	3,  // 24: muster.v1.Hosts.GetHost:output_type -> muster.v1.Host
+	6,  // 25: muster.v1.Hosts.AddHosts:output_type -> muster.v1.HostNames
+	6,  // 26: muster.v1.Hosts.RemoveHosts:output_type -> muster.v1.HostNames
+	6,  // 27: muster.v1.Hosts.PurgeHosts:output_type -> muster.v1.HostNames
+	6,  // 28: muster.v1.Hosts.LabelHosts:output_type -> muster.v1.HostNames
+	6,  // 29: muster.v1.Hosts.SetMaintenance:output_type -> muster.v1.HostNames
+	14, // 30: muster.v1.Hosts.RebalanceHosts:output_type -> muster.v1.RebalanceHostsResponse
+	17, // 31: muster.v1.Hosts.GetTraffic:output_type -> muster.v1.Traffic
+	23, // [23:32] is the sub-list for method output_type
+	14, // [14:23] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1238,7 +1336,7 @@ func file_muster_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_v1_host_proto_rawDesc), len(file_muster_v1_host_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,7 @@ const (
 	Hosts_LabelHosts_FullMethodName     = "/muster.v1.Hosts/LabelHosts"
 	Hosts_SetMaintenance_FullMethodName = "/muster.v1.Hosts/SetMaintenance"
 	Hosts_RebalanceHosts_FullMethodName = "/muster.v1.Hosts/RebalanceHosts"
+	Hosts_GetTraffic_FullMethodName     = "/muster.v1.Hosts/GetTraffic"
 )
 
 // HostsClient is the client API for Hosts service.
@@ -48,6 +49,8 @@ type HostsClient interface {
 	SetMaintenance(ctx context.Context, in *SetMaintenanceRequest, opts ...grpc.CallOption) (*HostNames, error)
 	// RebalanceHosts starts moving hosts to other parents, and answers without waiting for them.
 	RebalanceHosts(ctx context.Context, in *RebalanceHostsRequest, opts ...grpc.CallOption) (*RebalanceHostsResponse, error)
+	// GetTraffic counts the messages between the controller and its children, which are the servers.
+	GetTraffic(ctx context.Context, in *GetTrafficRequest, opts ...grpc.CallOption) (*Traffic, error)
 }
 
 type hostsClient struct {
@@ -138,6 +141,16 @@ func (c *hostsClient) RebalanceHosts(ctx context.Context, in *RebalanceHostsRequ
 	return out, nil
 }
 
+func (c *hostsClient) GetTraffic(ctx context.Context, in *GetTrafficRequest, opts ...grpc.CallOption) (*Traffic, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Traffic)
+	err := c.cc.Invoke(ctx, Hosts_GetTraffic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HostsServer is the server API for Hosts service.
 // All implementations should embed UnimplementedHostsServer
 // for forward compatibility.
@@ -157,6 +170,8 @@ type HostsServer interface {
 	SetMaintenance(context.Context, *SetMaintenanceRequest) (*HostNames, error)
 	// RebalanceHosts starts moving hosts to other parents, and answers without waiting for them.
 	RebalanceHosts(context.Context, *RebalanceHostsRequest) (*RebalanceHostsResponse, error)
+	// GetTraffic counts the messages between the controller and its children, which are the servers.
+	GetTraffic(context.Context, *GetTrafficRequest) (*Traffic, error)
 }
 
 // UnimplementedHostsServer should be embedded to have
@@ -189,6 +204,9 @@ func (UnimplementedHostsServer) SetMaintenance(context.Context, *SetMaintenanceR
 }
 func (UnimplementedHostsServer) RebalanceHosts(context.Context, *RebalanceHostsRequest) (*RebalanceHostsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RebalanceHosts not implemented")
+}
+func (UnimplementedHostsServer) GetTraffic(context.Context, *GetTrafficRequest) (*Traffic, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetTraffic not implemented")
 }
 func (UnimplementedHostsServer) testEmbeddedByValue() {}
 
@@ -354,6 +372,24 @@ func _Hosts_RebalanceHosts_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Hosts_GetTraffic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetTrafficRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostsServer).GetTraffic(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Hosts_GetTraffic_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostsServer).GetTraffic(ctx, req.(*GetTrafficRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Hosts_ServiceDesc is the grpc.ServiceDesc for Hosts service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -392,6 +428,10 @@ var Hosts_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RebalanceHosts",
 			Handler:    _Hosts_RebalanceHosts_Handler,
+		},
+		{
+			MethodName: "GetTraffic",
+			Handler:    _Hosts_GetTraffic_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -127,7 +127,11 @@ func (s *filledStore) longestWriteThroughSnapshot(ctx context.Context) (longest 
 
 func (s *filledStore) recordMemory(b *bench, name string) error {
 	r := b.add(row{name: name, unit: "MiB", lowerIsBetter: true, atMost: new(1024.0)})
-	for _, server := range s.Servers {
+	return recordPeakMemory(r, s.Servers...)
+}
+
+func recordPeakMemory(r *row, servers ...*devcluster.Node) error {
+	for _, server := range servers {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", server.Pid))
 		_, peak, _ := strings.Cut(string(status), "VmHWM:")
 		var kibibytes float64

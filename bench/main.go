@@ -33,6 +33,7 @@ var groups = []group{
 	{"takeover", takeover},
 	{"detect", detect},
 	{"rollout", rollout},
+	{"scale", scale},
 	{"saturation", saturation},
 }
 

@@ -41,9 +41,12 @@ func (p *Pool) rejoin(ctx context.Context, pause time.Duration) {
 			continue
 		}
 		seed := missing[rand.N(len(missing))]
-		if _, err := p.list.Join([]string{seed.Address}); err != nil {
-			p.log.Debug("could not join", "seed", seed.Name, "error", err)
-		}
+		// One that is cut off takes ten seconds to fail, which must not hold up the others.
+		go func() {
+			if _, err := p.list.Join([]string{seed.Address}); err != nil {
+				p.log.Debug("could not join", "seed", seed.Name, "error", err)
+			}
+		}()
 	}
 }
 

@@ -3,11 +3,13 @@ package server
 import (
 	"cmp"
 	"context"
+	"math/rand/v2"
 	"net"
 	"time"
 
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/nodepb"
+	"github.com/muster-fleet/muster/gossip"
 	"github.com/muster-fleet/muster/internal/enroll"
 	"github.com/muster-fleet/muster/internal/fanout"
 	"github.com/muster-fleet/muster/internal/limits"
@@ -16,8 +18,11 @@ import (
 	"github.com/muster-fleet/muster/server/service"
 )
 
-// followPause spaces attempts at a controller that is named and does not answer.
-const followPause = 20 * time.Millisecond
+const (
+	// followPause spaces attempts at a controller that is named and does not answer.
+	followPause = 20 * time.Millisecond
+	seedPause   = time.Second
+)
 
 func (p *peer) gossipPort() enroll.Port {
 	return enroll.ChoosePort("--gossip-listen", p.GossipListen, enroll.ServerGossipPort, p.Listen)
@@ -85,16 +90,26 @@ func (p *peer) followController(ctx context.Context) error {
 	return nil
 }
 
-// seedGossip has this server keep rejoining the others.
+// seedGossip has this server keep rejoining the others, and one host that it misses and that should be
+// alive: nobody else rejoins a server that restarts before it is declared dead.
 func (p *peer) seedGossip(ctx context.Context) error {
-	changed, stop := p.replica.Subscribe(replica.Interest{Topic: api.Event_server})
-	defer stop()
 	for {
-		p.gossip.SetSeeds(enroll.GossipSeeds(directory{p.replica}.Servers()))
+		var strays []gossip.Member
+		for host := range p.replica.View().Hosts.All() {
+			member := gossip.Member{Name: enroll.GossipName(api.Rule_agent, host.Name), Address: host.Attachment.GetFacts().GetGossipAddress()}
+			if host.Status != api.Host_Down && host.Status != api.Host_Removed && !host.SaidGoodbye && member.Address != "" && !p.gossip.Alive(member.Name) {
+				strays = append(strays, member)
+			}
+		}
+		seeds := enroll.GossipSeeds(directory{p.replica}.Servers())
+		if len(strays) > 0 {
+			seeds = append(seeds, strays[rand.N(len(strays))])
+		}
+		p.gossip.SetSeeds(seeds)
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-changed:
+		case <-time.After(seedPause):
 		}
 	}
 }

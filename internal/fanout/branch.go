@@ -56,7 +56,7 @@ func (h *Hub) Branch(stream nodepb.Tree_BranchServer) error {
 			down.Echo = batch[0].echo
 		}
 		r.mu.Lock()
-		r.traffic.Sent++
+		r.sent++
 		r.mu.Unlock()
 		return stream.Send(down)
 	})
@@ -121,7 +121,7 @@ func (r *Root) receive(b *branch, up *nodepb.Upstream) error {
 	if r.branches[b.server] != b {
 		return errBranchCut
 	}
-	r.traffic.Received++
+	r.received++
 	b.beat, b.quiet = up.Beat, 0
 	for _, state := range up.Links {
 		r.weigh(b, state)

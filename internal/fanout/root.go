@@ -34,11 +34,6 @@ type Inbox struct {
 	Resend []string
 }
 
-// Traffic counts a root's messages.
-type Traffic struct {
-	Sent, Received uint64
-}
-
 // Root is the controller's place in the tree, for one term. It is safe for
 // concurrent use, and no method but Ask blocks.
 type Root struct {
@@ -57,7 +52,8 @@ type Root struct {
 	bytes    int // of reports
 	resend   map[string]bool
 	asked    uint64
-	traffic  Traffic
+	// These count messages.
+	sent, received uint64
 }
 
 // route is the way to a host: its latest stream, which may have ended.
@@ -206,10 +202,10 @@ func (r *Root) Ask(ctx context.Context, host string, question []byte) ([]byte, e
 }
 
 // Traffic returns the number of messages exchanged with servers in this term.
-func (r *Root) Traffic() Traffic {
+func (r *Root) Traffic() *api.Traffic {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.traffic
+	return &api.Traffic{Term: r.term, Sent: r.sent, Received: r.received}
 }
 
 func (to *route) usable() bool { return to != nil && to.Open() && to.Ready }

@@ -16,6 +16,8 @@ import (
 	"github.com/muster-fleet/muster/server/replica"
 )
 
+var errNoController = api.Errorf(api.Error_unavailable, "this server is not the controller")
+
 // Hosts serves api.Hosts.
 type Hosts struct {
 	*Core
@@ -56,16 +58,11 @@ func (s Hosts) GetHost(ctx context.Context, request *api.GetHostRequest) (*api.H
 	described := host.Describe(record)
 	described.History = state.Hosts.History(record.Name)
 	if root := s.Hub.Root(); root != nil && !CallOf(ctx).Stale && record.Attachment != nil && record.Status != api.Host_Removed {
-		member := gossip.Member{Name: enroll.GossipName(api.Rule_agent, record.Name), Address: described.Address}
-		described.Contact = &api.HostContact{GossipMember: s.Gossip.Alive(member.Name)}
+		described.Contact = &api.HostContact{GossipMember: s.Gossip.Alive(enroll.GossipName(api.Rule_agent, record.Name))}
 		if evidence := root.Evidence(record.Name); evidence.Heard() {
 			described.Contact.Stream = api.HostContact_heard
 		} else if evidence.Open() {
 			described.Contact.Stream = api.HostContact_silent
-		}
-		// A probe that fails takes a while, so it is spent only on a host that shows some sign of life.
-		if described.Contact.GossipMember || described.Contact.Stream == api.HostContact_heard {
-			described.Contact.GossipProbe = s.Gossip.Probe(member)
 		}
 	}
 	return described, nil
@@ -107,7 +104,7 @@ func (s Hosts) RebalanceHosts(ctx context.Context, request *api.RebalanceHostsRe
 	return replica.As[api.RebalanceHostsResponse](s.judge(ctx, func(state *fsm.State) (*statepb.Command, error) {
 		root := s.Hub.Root()
 		if root == nil {
-			return nil, api.Errorf(api.Error_unavailable, "the controller is starting")
+			return nil, errNoController
 		}
 		layout := placement.Survey(state, root.Attached)
 		if request.Selector == "" {
@@ -120,6 +117,14 @@ func (s Hosts) RebalanceHosts(ctx context.Context, request *api.RebalanceHostsRe
 		moves, err := layout.Move(actor, hosts, request.To)
 		return fsm.Observe(moves), err
 	}))
+}
+
+// GetTraffic counts the controller's messages.
+func (s Hosts) GetTraffic(context.Context, *api.GetTrafficRequest) (*api.Traffic, error) {
+	if root := s.Hub.Root(); root != nil {
+		return root.Traffic(), nil
+	}
+	return nil, errNoController
 }
 
 // change writes a command, unless one of the checks on it has failed.

@@ -101,22 +101,18 @@ func describe(w io.Writer, h *api.Host) {
 }
 
 func streamPath(c *api.HostContact) string {
-	if c.Stream != api.HostContact_heard && c.GossipProbe {
-		return c.Stream.String() + ", though the agent answers gossip: check TCP from the host to the servers"
+	if c.Stream != api.HostContact_heard && c.GossipMember {
+		return c.Stream.String() + ", though the host is alive to gossip; if this lasts, check TCP from the host to the servers"
 	}
 	return c.Stream.String()
 }
 
 func gossipPath(c *api.HostContact) string {
 	switch {
-	case c.GossipMember && c.GossipProbe:
-		return "alive"
-	case c.GossipProbe:
-		return "answers but is not in the pool: if this lasts, check TCP from the host to the servers' gossip ports"
-	case c.Stream == api.HostContact_heard:
-		return "no answer, though its heartbeats arrive: check UDP between the servers and this address, and the agent's --advertise"
 	case c.GossipMember:
-		return "no answer, and not yet declared dead"
+		return "alive"
+	case c.Stream == api.HostContact_heard:
+		return "absent, though its heartbeats arrive; if this lasts, check UDP and TCP between the servers and this address, and the agent's --advertise"
 	default:
 		return "dead"
 	}
