@@ -163,7 +163,7 @@ func TestConfigCommands(t *testing.T) {
 		expectTree(t, store, `{"a":{"b":3,"c":2}}`)
 	})
 
-	t.Run("drop", func(t *testing.T) {
+	t.Run("drop", func(*testing.T) {
 		config("set", "drop", "/a", "1").Expect(0)
 		config("drop", "drop").Expect(2, "--yes")
 		config("drop", "drop", "--yes").Expect(0)
