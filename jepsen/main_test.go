@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/muster-fleet/muster/jepsen/history"
 	"github.com/muster-fleet/muster/jepsen/mutant"
 	"github.com/muster-fleet/muster/jepsen/report"
+	"github.com/muster-fleet/muster/jepsen/workload"
 )
 
 // The mutants are only text to the compiler, so a change of the code under one must show here.
@@ -28,9 +30,19 @@ func TestEveryMutantStillApplies(t *testing.T) {
 }
 
 func TestTheSeedFixesTheSchedule(t *testing.T) {
-	plan := func(seed uint64) string { return fmt.Sprint(fault.Schedule(fault.All, time.Minute, seed)) }
+	plan := func(seed uint64) string {
+		return fmt.Sprint(maps.Collect(fault.Schedule(fault.All, time.Minute, seed)))
+	}
 	if first, again, other := plan(1), plan(1), plan(2); first != again || first == other {
 		t.Errorf("seeds 1, 1 and 2 gave\n%s\n%s\n%s", first, again, other)
+	}
+}
+
+func TestNoWorkloadPassesOnAnEmptyHistory(t *testing.T) {
+	for _, w := range workload.All {
+		if finding := w.Quota.Judge(nil); finding.Verdict != check.Undecided {
+			t.Errorf("%s: %+v", w.Name, finding)
+		}
 	}
 }
 

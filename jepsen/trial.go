@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +19,9 @@ import (
 	"github.com/muster-fleet/muster/jepsen/testbed"
 	"github.com/muster-fleet/muster/jepsen/workload"
 )
+
+// overtime is how much longer the faults may go on while a workload has done too little.
+const overtime = 2 * time.Minute
 
 // trial is one run: some workloads and nemeses on one new cluster. It has a process of its own,
 // and so can have a network of its own.
@@ -82,7 +86,7 @@ func (t trial) run(ctx context.Context) error {
 		return err
 	}
 	result := &report.Run{Command: "go run ./jepsen " + t.flags()}
-	err = t.exercise(ctx, bed, workloads, fault.Schedule(nemeses, t.Duration, t.Seed), result)
+	err = t.exercise(ctx, bed, workloads, nemeses, result)
 	result.Add("cluster", crashes(bed))
 	bed.Close()
 	if err != nil {
@@ -93,6 +97,7 @@ func (t trial) run(ctx context.Context) error {
 		return err
 	}
 	for _, w := range workloads {
+		result.Add(w.Name, w.Quota.Judge(result.History.Of(w.Name).Where(func(op history.Op) bool { return op.Call < result.End })))
 		result.Add(w.Name, w.Check(result.History.Of(w.Name))...)
 	}
 	if result.Verdict() == check.Valid {
@@ -102,7 +107,7 @@ func (t trial) run(ctx context.Context) error {
 }
 
 // exercise runs the workloads through the faults, and then checks what only a live cluster can show.
-func (t trial) exercise(ctx context.Context, bed *testbed.Bed, workloads []workload.Workload, schedule []fault.Episode, result *report.Run) error {
+func (t trial) exercise(ctx context.Context, bed *testbed.Bed, workloads []workload.Workload, nemeses []fault.Nemesis, result *report.Run) error {
 	for _, w := range workloads {
 		if w.Setup != nil {
 			if err := w.Setup(ctx, bed); err != nil {
@@ -121,9 +126,12 @@ func (t trial) exercise(ctx context.Context, bed *testbed.Bed, workloads []workl
 	}
 
 	leader, unhealthy := bed.AwaitLeader(ctx)
-	for i := 0; i < len(schedule) && unhealthy == nil; i++ {
-		fmt.Printf("%6.1fs %v\n", (history.Now() - result.Start).Seconds(), schedule[i])
-		records, err := schedule[i].Run(ctx, bed, leader)
+	for planned, episode := range fault.Schedule(nemeses, t.Duration+overtime, t.Seed) {
+		if unhealthy != nil || (planned >= t.Duration && quotasMet(workloads)) {
+			break
+		}
+		fmt.Printf("%6.1fs %v\n", result.Seconds(history.Now()), episode)
+		records, err := episode.Run(ctx, bed, leader)
 		if err != nil {
 			return err
 		}
@@ -151,6 +159,11 @@ func (t trial) exercise(ctx context.Context, bed *testbed.Bed, workloads []workl
 	hash, err := bed.AwaitAgreement(ctx)
 	result.Add("cluster", check.NoError("replicas agree", err, fmt.Sprintf("SHA-256 %.12s", hash)))
 	return context.Cause(ctx)
+}
+
+func quotasMet(workloads []workload.Workload) bool {
+	h, err := history.Collect(workload.JournalDir)
+	return err == nil && !slices.ContainsFunc(workloads, func(w workload.Workload) bool { return w.Quota.Judge(h.Of(w.Name)).Verdict != check.Valid })
 }
 
 var goCrash = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE).*`)

@@ -70,19 +70,25 @@ func NoError(check string, err error, otherwise string) Finding {
 	return Finding{Check: check, Detail: otherwise}
 }
 
-// Enough is undecided unless each of the kinds took effect at least that often: a history in which
-// nothing happened breaks no promise.
-func Enough(h history.History, least int, kinds ...string) Finding {
+// Quota is how often each of some kinds of operation must take effect: a history in which nothing
+// happened breaks no promise.
+type Quota struct {
+	Least int
+	Kinds []string
+}
+
+// Judge is undecided unless the quota is met.
+func (q Quota) Judge(h history.History) Finding {
 	finding := Finding{Check: "enough operations"}
 	var counts []string
-	for _, kind := range kinds {
+	for _, kind := range q.Kinds {
 		count := len(h.Done(kind))
 		counts = append(counts, fmt.Sprintf("%d %s", count, kind))
-		if count < least {
+		if count < q.Least {
 			finding.Verdict = Undecided
 		}
 	}
-	finding.Detail = fmt.Sprintf("%s; each needs %d", strings.Join(counts, ", "), least)
+	finding.Detail = fmt.Sprintf("%s; each needs %d", strings.Join(counts, ", "), q.Least)
 	return finding
 }
 

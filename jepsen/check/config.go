@@ -58,7 +58,6 @@ type Commit struct {
 func Config(h history.History) []Finding {
 	audits := auditsOf(h)
 	return []Finding{
-		Enough(h, 10, ConfigWrite, ConfigCommit, ConfigRead),
 		Linearizable(configModel, configOperations(h, audits)),
 		onlyCommittedEdits(h, audits),
 		Refusals(h, deservedByConfig),

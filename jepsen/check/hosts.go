@@ -47,7 +47,6 @@ func HostOf(h *api.Host) Host {
 // Hosts judges the hosts workload.
 func Hosts(h history.History) []Finding {
 	return []Finding{
-		Enough(h, 10, HostRead),
 		transitionsAreLegal(h.Done(HostRead)),
 		historiesOnlyGrow(h.Done(HostRead)),
 		sparedStayAlive(h),

@@ -49,7 +49,6 @@ type attempt struct {
 func Lock(h history.History) []Finding {
 	attempts := attemptsOf(h)
 	return []Finding{
-		Enough(h, 20, LockAcquire, LockRelease, LockRead, LockCount),
 		Linearizable(lockModel, lockOperations(h, attempts)),
 		tokensRise(attempts),
 		contextsExclude(attempts),

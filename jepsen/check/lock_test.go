@@ -86,11 +86,3 @@ func TestLock(t *testing.T) {
 		t.Run(name, func(t *testing.T) { expectInvalid(t, check.Lock(c.history), c.invalid...) })
 	}
 }
-
-func TestAnEmptyHistoryDoesNotPass(t *testing.T) {
-	for _, findings := range [][]check.Finding{check.Lock(nil), check.Hosts(nil), check.Run(nil)} {
-		if !slices.ContainsFunc(findings, func(f check.Finding) bool { return f.Verdict == check.Undecided }) {
-			t.Errorf("nothing is undecided in %v", findings)
-		}
-	}
-}

@@ -102,8 +102,10 @@ func Run(h history.History) []Finding {
 		}
 		return violations.Finding(check, "%d "+examined, count)
 	}
+	steps := Quota{10, []string{RunTrace}}.Judge(h)
+	steps.Check = "enough steps"
 	return []Finding{
-		Enough(h, 3, RunStart, RunResult, RunTrace),
+		steps,
 		each("no step runs twice", "steps", (*story).runsOnce),
 		each("no barrier is crossed early", "waits", (*story).keepsOrder),
 		each("success means finished", "successes", (*story).earnsSuccess),

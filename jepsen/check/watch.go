@@ -24,7 +24,6 @@ type Stream struct {
 func Watch(h history.History) []Finding {
 	audits := auditsOf(h)
 	return []Finding{
-		Enough(h, 10, ConfigWrite, WatchStream),
 		Linearizable(configModel, configOperations(h, audits)),
 		streamsAreWhole(h, audits),
 		Refusals(h, func(history.Op) bool { return false }),

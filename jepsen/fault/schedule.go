@@ -1,8 +1,10 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -42,31 +44,51 @@ type Record struct {
 
 // Schedule deals the faults of the nemeses like a deck of cards, so that each comes once before
 // any comes again. Each takes the next card of another layer with it, if there is one.
-func Schedule(nemeses []Nemesis, duration time.Duration, seed uint64) (episodes []Episode) {
-	random := rand.New(rand.NewPCG(seed, 0))
-	between := func(low, high time.Duration) time.Duration {
-		return low + time.Duration(random.Int64N(int64(high-low)))
-	}
-	var deck []card
-	for duration > 0 {
-		if len(deck) == 0 {
-			for _, nemesis := range nemeses {
-				for _, f := range nemesis.faults {
-					deck = append(deck, card{f, nemesis.layer})
-				}
+// It yields each episode with the planned length of those before it.
+func Schedule(nemeses []Nemesis, duration time.Duration, seed uint64) iter.Seq2[time.Duration, Episode] {
+	return func(yield func(time.Duration, Episode) bool) {
+		d := dealer{nemeses: nemeses, random: rand.New(rand.NewPCG(seed, 0))}
+		for planned := time.Duration(0); planned < duration; {
+			episode := d.deal()
+			if !yield(planned, episode) {
+				return
 			}
-			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+			planned += episode.calm + episode.length + slices.MaxFunc(episode.faults, func(a, b card) int { return cmp.Compare(a.extra, b.extra) }).extra
 		}
-		episode := Episode{calm: between(minCalm, maxCalm), length: between(minLength, maxLength), faults: []card{deck[0]}, seed: random.Uint64()}
-		deck = deck[1:]
-		if i := slices.IndexFunc(deck, func(c card) bool { return c.layer != episode.faults[0].layer }); i >= 0 {
-			episode.faults = append(episode.faults, deck[i])
-			deck = slices.Delete(deck, i, i+1)
-		}
-		episodes = append(episodes, episode)
-		duration -= episode.calm + episode.length + max(episode.faults[0].extra, episode.faults[len(episode.faults)-1].extra)
 	}
-	return episodes
+}
+
+type dealer struct {
+	nemeses []Nemesis
+	random  *rand.Rand
+	deck    []card
+}
+
+func (d *dealer) deal() Episode {
+	if len(d.deck) == 0 {
+		for _, nemesis := range d.nemeses {
+			for _, f := range nemesis.faults {
+				d.deck = append(d.deck, card{f, nemesis.layer})
+			}
+		}
+		d.random.Shuffle(len(d.deck), func(i, j int) { d.deck[i], d.deck[j] = d.deck[j], d.deck[i] })
+	}
+	first := d.take(0)
+	episode := Episode{calm: d.between(minCalm, maxCalm), length: d.between(minLength, maxLength), faults: []card{first}, seed: d.random.Uint64()}
+	if i := slices.IndexFunc(d.deck, func(c card) bool { return c.layer != first.layer }); i >= 0 {
+		episode.faults = append(episode.faults, d.take(i))
+	}
+	return episode
+}
+
+func (d *dealer) take(i int) card {
+	taken := d.deck[i]
+	d.deck = slices.Delete(d.deck, i, i+1)
+	return taken
+}
+
+func (d *dealer) between(low, high time.Duration) time.Duration {
+	return low + time.Duration(d.random.Int64N(int64(high-low)))
 }
 
 // String describes the episode as it is planned.

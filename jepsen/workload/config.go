@@ -27,6 +27,7 @@ var configWorkload = Workload{
 		{Play: readConfig, Pinned: true},
 	},
 	Final: []Step{func(ctx context.Context, w *Worker, _ *testbed.Bed) error { return auditStores(ctx, w, "config") }},
+	Quota: check.Quota{Least: 10, Kinds: []string{check.ConfigWrite, check.ConfigCommit, check.ConfigRead}},
 	Check: check.Config,
 }
 

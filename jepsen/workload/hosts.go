@@ -17,6 +17,7 @@ var hostsWorkload = Workload{
 	Roles: []Role{{Play: watchHosts}, {Play: watchHosts, Pinned: true}, {Play: moveHosts}},
 	// Status must follow the truth in both directions.
 	Final: []Step{expectHosts(), noteSpared, loseHosts, expectHosts(api.Host_Down, api.Host_Disconnected), reviveHosts, expectHosts()},
+	Quota: check.Quota{Least: 10, Kinds: []string{check.HostRead}},
 	Check: check.Hosts,
 }
 

@@ -27,6 +27,7 @@ var lockWorkload = Workload{
 		{Play: readLocksInHaste, Pinned: true},
 	},
 	Final: []Step{finishLocks},
+	Quota: check.Quota{Least: 20, Kinds: []string{check.LockAcquire, check.LockRelease, check.LockRead, check.LockCount}},
 	Check: check.Lock,
 }
 

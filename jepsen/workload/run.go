@@ -23,6 +23,7 @@ var runWorkload = Workload{
 	Setup: func(context.Context, *testbed.Bed) error { return os.WriteFile(traceFile, nil, 0o644) },
 	Roles: []Role{{Play: func(ctx context.Context, w *Worker) { _ = operate(ctx, w) }}, {Play: moveHosts}},
 	Final: []Step{awaitRuns, runEverywhere, noteTrace},
+	Quota: check.Quota{Least: 3, Kinds: []string{check.RunStart, check.RunResult}},
 	Check: check.Run,
 }
 

@@ -19,6 +19,7 @@ var watchWorkload = Workload{
 		{Play: watchStore, Pinned: true},
 	},
 	Final: []Step{func(ctx context.Context, w *Worker, _ *testbed.Bed) error { return auditStores(ctx, w, "watch") }},
+	Quota: check.Quota{Least: 10, Kinds: []string{check.ConfigWrite, check.WatchStream}},
 	Check: check.Watch,
 }
 

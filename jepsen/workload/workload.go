@@ -28,6 +28,8 @@ type Workload struct {
 	// Final runs in the suite's own process once the faults have ended and the clients have stopped.
 	// Its steps prove that the cluster makes progress, and record the last reads.
 	Final []Step
+	// Quota must be met by the Roles. On a slow machine the faults go on for longer, until it is.
+	Quota check.Quota
 	// Check judges the workload's own operations.
 	Check func(history.History) []check.Finding
 }
