@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"time"
 )
 
@@ -43,6 +44,8 @@ type Conn struct {
 	conn   net.Conn
 	reader *bufio.Reader
 	buffer []byte
+	// overdue means that time ran out before a frame began, which can still be read.
+	overdue bool
 }
 
 func newConn(conn net.Conn) *Conn { return &Conn{conn: conn, reader: bufio.NewReader(conn)} }
@@ -67,7 +70,7 @@ func (c *Conn) Send(kind Kind, timeout time.Duration, encode func([]byte) []byte
 
 func (c *Conn) receive() (Kind, []byte, error) {
 	header, err := c.reader.Peek(headerBytes)
-	if err != nil {
+	if c.overdue = errors.Is(err, os.ErrDeadlineExceeded); err != nil {
 		return 0, nil, err
 	}
 	kind, size := Kind(header[0]), binary.BigEndian.Uint32(header[1:])

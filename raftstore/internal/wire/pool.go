@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"sync"
@@ -12,6 +13,9 @@ import (
 // maxIdle covers what may be sent to one peer at once: entries, a heartbeat, a
 // read's check and a status request.
 const maxIdle = 4
+
+// lateTimeout is how much longer than its caller the pool waits for a connection.
+const lateTimeout = 15 * time.Second
 
 // Peer names a server and where it listens.
 type Peer struct{ ID, Address string }
@@ -23,6 +27,7 @@ type Pool struct {
 
 	mu   sync.Mutex
 	idle map[Peer][]*pooled
+	late map[Peer]int // connections being salvaged
 }
 
 type pooled struct {
@@ -37,7 +42,7 @@ func (c *pooled) close() {
 
 // NewPool returns a pool whose connections all close when ctx ends.
 func NewPool(ctx context.Context, dial func(ctx context.Context, id, address string) (net.Conn, error)) *Pool {
-	return &Pool{ctx: ctx, dial: dial, idle: map[Peer][]*pooled{}}
+	return &Pool{ctx: ctx, dial: dial, idle: map[Peer][]*pooled{}, late: map[Peer]int{}}
 }
 
 // Exchange lends a connection to use, waiting up to timeout for a new one. If
@@ -54,13 +59,31 @@ func (p *Pool) Exchange(peer Peer, timeout time.Duration, use func(*Conn) error)
 
 // ExchangeOnce is Exchange on a new connection, for what cannot be repeated.
 func (p *Pool) ExchangeOnce(peer Peer, timeout time.Duration, use func(*Conn) error) error {
-	ctx, cancel := context.WithTimeout(p.ctx, timeout)
-	conn, err := p.dial(ctx, peer.ID, peer.Address)
-	cancel()
-	if err != nil {
-		return err
+	ctx, cancel := context.WithTimeout(p.ctx, timeout+lateTimeout)
+	var conn *pooled
+	dialled := make(chan error, 1)
+	go func() {
+		defer cancel()
+		raw, err := p.dial(ctx, peer.ID, peer.Address)
+		if err == nil {
+			conn = &pooled{newConn(raw), context.AfterFunc(p.ctx, func() { raw.Close() })}
+		}
+		dialled <- err
+	}()
+	select {
+	case err := <-dialled:
+		if err != nil {
+			return err
+		}
+		return p.lend(peer, conn, use)
+	case <-time.After(timeout):
+		p.salvage(peer, cancel, func() {
+			if <-dialled == nil {
+				p.put(peer, conn)
+			}
+		})
+		return fmt.Errorf("connect to %s: %w", peer.Address, os.ErrDeadlineExceeded)
 	}
-	return p.lend(peer, &pooled{newConn(conn), context.AfterFunc(p.ctx, func() { conn.Close() })}, use)
 }
 
 // Idle returns the number of connections that are ready for use.
@@ -81,21 +104,54 @@ func (p *Pool) take(peer Peer) *pooled {
 	return idle[len(idle)-1]
 }
 
-func (p *Pool) lend(peer Peer, conn *pooled, use func(*Conn) error) error {
-	err := use(conn.Conn)
+func (p *Pool) put(peer Peer, conn *pooled) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
-	case err != nil:
-		// What broke this connection has most likely broken the others.
-		for _, other := range append(p.idle[peer], conn) {
-			other.close()
-		}
-		delete(p.idle, peer)
-	case len(p.idle[peer]) == maxIdle:
+	if len(p.idle[peer]) == maxIdle {
 		conn.close()
+		return
+	}
+	p.idle[peer] = append(p.idle[peer], conn)
+}
+
+func (p *Pool) lend(peer Peer, conn *pooled, use func(*Conn) error) error {
+	err := use(conn.Conn)
+	switch {
+	case err == nil:
+		p.put(peer, conn)
+	case conn.overdue:
+		p.salvage(peer, conn.close, func() {
+			if conn.Extend(lateTimeout) == nil {
+				if _, err := conn.Reply(); err == nil {
+					p.put(peer, conn)
+					return
+				}
+			}
+			conn.close()
+		})
 	default:
-		p.idle[peer] = append(p.idle[peer], conn)
+		// What broke this connection has most likely broken the others.
+		for ; conn != nil; conn = p.take(peer) {
+			conn.close()
+		}
 	}
 	return err
+}
+
+// salvage lets a dial or an exchange that is overdue finish in the background,
+// for the sake of its connection. Otherwise an overloaded machine would spend
+// what time it has on handshakes that it then abandons.
+func (p *Pool) salvage(peer Peer, abort, finish func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.late[peer] >= maxIdle {
+		abort()
+	}
+	p.late[peer]++
+	go func() {
+		finish()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.late[peer]--
+	}()
 }
