@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,9 +42,6 @@ func scale(ctx context.Context, b *bench) error {
 
 // measureFleet returns the median time of a barrier without relays.
 func measureFleet(ctx context.Context, b *bench, name string, hosts int) (float64, error) {
-	figure := func(what, unit string, atMost *float64) *row {
-		return b.add(row{name: name + ": " + what, unit: unit, lowerIsBetter: true, atMost: atMost})
-	}
 	fleet, err := startFleet(ctx, b, 0)
 	if err != nil {
 		return 0, err
@@ -57,13 +56,13 @@ func measureFleet(ctx context.Context, b *bench, name string, hosts int) (float6
 		return 0, err
 	}
 
-	direct := figure("barrier", "ms", new(500.0))
-	if err := measureBarriers(ctx, b, fleet, direct, figure("controller's messages down", "a barrier", nil), figure("controller's messages up", "a barrier", nil)); err != nil {
+	barrier, err := measureBarriers(ctx, b, fleet, name)
+	if err != nil {
 		return 0, err
 	}
 	leader, err := fleet.Leader(ctx)
 	if err == nil {
-		err = recordPeakMemory(figure("peak memory of the controller", "MiB", new(1024.0)), leader)
+		err = recordPeakMemory(b.cost(name, "peak memory of the controller", "MiB", new(1024.0)), leader)
 	}
 	if err != nil {
 		return 0, err
@@ -74,17 +73,32 @@ func measureFleet(ctx context.Context, b *bench, name string, hosts int) (float6
 	if err := awaitFleet(ctx, fleet, hosts, func(h *api.Host) bool { return h.Parent != leader.Name }); err != nil {
 		return 0, err
 	}
-	figure("all Up after the controller is killed", "ms", nil).record(muster, milliseconds(time.Since(began)))
+	b.cost(name, "all Up after the controller is killed", "ms", nil).record(muster, milliseconds(time.Since(began)))
 
 	if err := errors.Join(leader.Start(), fleet.AwaitHealthy(ctx), moveUnderRelays(ctx, fleet, hosts)); err != nil {
 		return 0, err
 	}
-	return median(direct.samples[muster]), measureBarriers(ctx, b, fleet, figure("barrier under relays", "ms", new(500.0)),
-		figure("controller's messages down, under relays", "a barrier", nil), figure("controller's messages up, under relays", "a barrier", nil))
+	_, err = measureBarriers(ctx, b, fleet, name+" under relays")
+	return barrier, err
 }
 
-// measureBarriers charges a run's start and end to its barriers.
-func measureBarriers(ctx context.Context, b *bench, fleet *devcluster.Cluster, barrier, down, up *row) error {
+func (b *bench) cost(fleet, what, unit string, atMost *float64) *row {
+	return b.add(row{name: fleet + ": " + what, unit: unit, lowerIsBetter: true, atMost: atMost})
+}
+
+// measureBarriers returns the median time of a barrier. It charges them with the run's start and end.
+func measureBarriers(ctx context.Context, b *bench, fleet *devcluster.Cluster, name string) (float64, error) {
+	var (
+		barrier = b.cost(name, "barrier", "ms", new(500.0))
+		cpu     = b.cost(name, "CPU of all servers and relays", "ms a barrier", nil)
+		ownCPU  = b.cost(name, "CPU of the simulation", "ms a barrier", nil)
+		down    = b.cost(name, "controller's messages down", "a barrier", nil)
+		up      = b.cost(name, "controller's messages up", "a barrier", nil)
+		pids    []int
+	)
+	for _, node := range fleet.Nodes() {
+		pids = append(pids, node.Pid)
+	}
 	text := "name: barriers\nsteps:\n"
 	for i := range barriersPerRun {
 		text += fmt.Sprintf("  - {id: step-%d, run: [\"true\"]}\n", i)
@@ -95,23 +109,25 @@ func measureBarriers(ctx context.Context, b *bench, fleet *devcluster.Cluster, b
 		sleep(ctx, settle)
 		before, err := tree.GetTraffic(ctx, &api.GetTrafficRequest{})
 		if err != nil {
-			return err
+			return 0, err
 		}
-		began := time.Now()
+		began, used, ownUsed := time.Now(), cpuTime(pids...), cpuTime(os.Getpid())
 		run, err := fleet.Client.StartRun(ctx, request)
 		if err == nil {
 			run, err = fleet.Client.WaitRun(ctx, run.Id)
 		}
 		if err != nil {
-			return err
+			return 0, err
 		}
 		took := time.Since(began)
+		cpu.record(muster, milliseconds(cpuTime(pids...)-used)/barriersPerRun)
+		ownCPU.record(muster, milliseconds(cpuTime(os.Getpid())-ownUsed)/barriersPerRun)
 		after, err := tree.GetTraffic(ctx, &api.GetTrafficRequest{})
 		if err != nil {
-			return err
+			return 0, err
 		}
 		if !run.SucceededEverywhere() {
-			return fmt.Errorf("the run %s is %s", run.Id, run.State)
+			return 0, fmt.Errorf("the run %s is %s", run.Id, run.State)
 		}
 		barrier.record(muster, milliseconds(took)/barriersPerRun)
 		// An election starts the counts again.
@@ -120,7 +136,20 @@ func measureBarriers(ctx context.Context, b *bench, fleet *devcluster.Cluster, b
 			up.record(muster, float64(after.Received-before.Received)/barriersPerRun)
 		}
 	}
-	return nil
+	return median(barrier.samples[muster]), nil
+}
+
+// cpuTime adds up what running processes have used, to the kernel's tick of 10 ms.
+func cpuTime(pids ...int) (total time.Duration) {
+	for _, pid := range pids {
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		if fields := strings.Fields(string(stat)); len(fields) > 14 {
+			user, _ := strconv.Atoi(fields[13])
+			system, _ := strconv.Atoi(fields[14])
+			total += time.Duration(user+system) * 10 * time.Millisecond
+		}
+	}
+	return total
 }
 
 func moveUnderRelays(ctx context.Context, fleet *devcluster.Cluster, hosts int) error {

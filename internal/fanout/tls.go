@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
@@ -17,8 +19,11 @@ import (
 
 // dial accepts any server of the cluster, but only the relay that the controller named.
 func dial(own *pki.Credentials, parent *nodepb.LinkParent) (*grpc.ClientConn, error) {
+	// Only the link gives up on a handshake. If gRPC did so sooner, a server that a whole fleet
+	// has just turned to would finish none.
+	patient := grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: time.Hour})
 	if !parent.Relay {
-		return wire.Dial(parent.Address, own.DialServer(""))
+		return wire.Dial(parent.Address, own.DialServer(""), patient)
 	}
 	config := own.DialNode()
 	config.VerifyConnection = func(state tls.ConnectionState) error {
@@ -27,7 +32,7 @@ func dial(own *pki.Credentials, parent *nodepb.LinkParent) (*grpc.ClientConn, er
 		}
 		return nil
 	}
-	return wire.Dial(parent.Address, config)
+	return wire.Dial(parent.Address, config, patient)
 }
 
 // Server returns a gRPC server for the relay, open to the cluster's nodes alone. More services
