@@ -45,10 +45,13 @@ Every flag can also come from --config FILE, or from a variable such as MUSTER_D
 		restart, ok := errors.AsType[*agent.RestartError](err)
 		if !ok {
 			return err
-		} else if cmd.Context().Err() != nil { // it was also told to stop
-			return nil
 		}
-		return restart.Exec()
+		select {
+		case <-cmd.Context().Done(): // it was also told to stop
+			return nil
+		default:
+			return restart.Exec()
+		}
 	}
 	return cmd
 }

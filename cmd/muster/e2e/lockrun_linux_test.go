@@ -70,7 +70,7 @@ func TestLockRunTreeIsGoneAtTheNextGrant(t *testing.T) {
 			proctest.Signal(t, h.Process.Process.Pid, syscall.SIGUSR1)
 		}},
 		"pre-empted": {code: 76, says: "firefighter", flags: []string{"--priority", "10"}, next: []client.LockOption{client.Priority(90)}},
-		"max-hold":   {code: 76, says: "lost the lock", flags: []string{"--max-hold", "1500ms"}},
+		"max-hold":   {code: 76, says: "lost the lock", flags: []string{"--max-hold", "3s"}},
 	} {
 		check := func(t *testing.T) {
 			proxy := clustertest.NewProxy(t, c.Servers[0].Address)

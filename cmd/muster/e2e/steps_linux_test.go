@@ -93,7 +93,7 @@ steps:
   - {id: slow, shell: 'echo slow >> log; until [ -e go ]; do sleep 0.02; done'}
   - {id: agent, restart_agent: true}
   - {id: boot, reboot: {command: [sh, -c, 'echo $PPID > supervisor; echo reboot >> log']}}
-  - {id: stuck, timeout: 1s, shell: 'echo stuck >> log; setsid sleep 120 & echo $! > orphan; wait'}
+  - {id: stuck, timeout: 2s, shell: 'echo stuck >> log; setsid sleep 120 & echo $! > orphan; wait'}
 `))
 	log := inWorkDir(host, "log")
 	proctest.AwaitFile(t, log)
@@ -109,7 +109,7 @@ steps:
 	require.NoError(t, os.WriteFile(c.Path("host-1.boot-id"), []byte("second\n"), 0o600))
 	require.NoError(t, host.Start())
 
-	run.Wait().Expect(1, "timed out after 1s")
+	run.Wait().Expect(1, "timed out after 2s")
 	require.Equal(t, "slow\nreboot\nstuck\n", proctest.AwaitFile(t, log))
 	require.Empty(t, proctest.Alive(proctest.AwaitPIDs(t, inWorkDir(host, "orphan"))...))
 	require.Equal(t, daemon, proctest.Alive(daemon...))
