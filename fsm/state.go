@@ -15,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/fsm/config"
 	"github.com/muster-fleet/muster/fsm/host"
 	"github.com/muster-fleet/muster/fsm/lock"
+	"github.com/muster-fleet/muster/fsm/pool"
 	"github.com/muster-fleet/muster/fsm/run"
 	"github.com/muster-fleet/muster/fsm/template"
 	"github.com/muster-fleet/muster/internal/table"
@@ -33,6 +34,7 @@ type State struct {
 	Templates *template.State
 	Alerts    *alert.State
 	Runs      *run.State
+	Pools     *pool.State
 
 	retries  *retries
 	commands uint64
@@ -50,6 +52,7 @@ func New() *State {
 		Templates: template.New(),
 		Alerts:    alert.New(),
 		Runs:      run.New(),
+		Pools:     pool.New(),
 		retries:   newRetries(),
 	}
 }
@@ -65,6 +68,7 @@ func (s *State) Clone() *State {
 		Templates: s.Templates.Clone(),
 		Alerts:    s.Alerts.Clone(),
 		Runs:      s.Runs.Clone(),
+		Pools:     s.Pools.Clone(),
 		retries:   s.retries.clone(),
 		commands:  s.commands,
 		revision:  s.revision,
@@ -95,6 +99,7 @@ func (s *State) parts() []part {
 		s.Templates,
 		s.Alerts,
 		s.Runs,
+		s.Pools,
 	}
 }
 
@@ -104,6 +109,7 @@ func (s *State) timers() []timed {
 		s.Locks,
 		s.Configs,
 		runTimers{s},
+		s.Pools,
 	}
 }
 
@@ -116,7 +122,10 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 	case *statepb.Command_Access:
 		return s.applyAccess(tx, op.Access)
 	case *statepb.Command_Host:
+		defer s.followHosts(tx, op.Host)
 		return s.applyHost(tx, op.Host)
+	case *statepb.Command_Pool:
+		return s.Pools.Apply(tx, poolFleet{s.Hosts}, op.Pool)
 	case *statepb.Command_Template:
 		return s.Templates.Apply(tx, op.Template)
 	case *statepb.Command_Alert:

@@ -119,6 +119,8 @@ func (p *peer) wire() error {
 	api.RegisterConfigsServer(p.rpc, service.Configs{Core: core})
 	api.RegisterEventsServer(p.rpc, service.Events{Core: core})
 	api.RegisterLocksServer(p.rpc, service.Locks{Core: core})
+	api.RegisterPoolsServer(p.rpc, service.Pools{Core: core})
+	api.RegisterRoutersServer(p.rpc, &service.Routers{Core: core})
 	api.RegisterWorkflowsServer(p.rpc, service.Workflows{Core: core})
 	api.RegisterAlertsServer(p.rpc, service.Alerts{Core: core, Notifier: &p.notifier})
 	p.loops = append(p.loops, p.notifier.Lead)

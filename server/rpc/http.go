@@ -43,6 +43,7 @@ var gateways = []func(context.Context, *runtime.ServeMux, *grpc.ClientConn) erro
 	gateway.RegisterFilesHandler,
 	gateway.RegisterHostsHandler,
 	gateway.RegisterLocksHandler,
+	gateway.RegisterPoolsHandler,
 	gateway.RegisterOutputsHandler,
 	gateway.RegisterRunsHandler,
 	gateway.RegisterWorkflowsHandler,

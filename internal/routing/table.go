@@ -1,0 +1,209 @@
+package routing
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/muster-fleet/muster/api"
+)
+
+// The reasons for which a request has no worker.
+var (
+	ErrNoWorker = errors.New("the pool has no healthy worker that takes new requests")
+	ErrStrict   = errors.New("the worker of this code is unhealthy or unknown, and the pool is strict")
+)
+
+// Table is one router's copy of a pool, with the use that it has yet to report. One lock covers
+// both, so a report holds every use made before the revision that it acknowledges.
+type Table struct {
+	layout atomic.Pointer[Layout]
+
+	mu sync.Mutex
+	// settled is the revision that every router is known to have, and wanted the highest that a pin needs.
+	revision, settled, wanted uint64
+	pins                      map[uint64]entry
+	turn                      int
+	use
+}
+
+type entry struct {
+	needs uint64
+	pin   Pin
+	// listed is set while the key is in use.pins.
+	listed bool
+}
+
+// Layout returns the present layout; nil before the first update.
+func (t *Table) Layout() *Layout { return t.layout.Load() }
+
+// Status is how far a Table has got.
+type Status struct {
+	Revision uint64
+	// Unsettled is a revision that some pin needs every router to have; zero if there is none.
+	Unsettled uint64
+	Pins      int
+}
+
+// Status returns how far the table has got.
+func (t *Table) Status() Status {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	status := Status{Revision: t.revision, Pins: len(t.pins)}
+	if t.wanted > t.settled {
+		status.Unsettled = t.wanted
+	}
+	return status
+}
+
+// Apply takes in the next update. It must not run beside itself.
+func (t *Table) Apply(update *api.PoolUpdate) (err error) {
+	layout := t.Layout()
+	if update.Layout != nil {
+		if layout, err = Compile(update.Layout, layout); err != nil {
+			return err
+		}
+	}
+	var (
+		all    map[uint64]entry
+		wanted uint64
+	)
+	if update.Complete {
+		all = make(map[uint64]entry, len(update.Keys))
+		wanted = changePins(all, update)
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if update.Complete {
+		t.pins, t.wanted, t.settled = all, wanted, 0
+	} else {
+		t.wanted = max(t.wanted, changePins(t.pins, update))
+	}
+	t.revision, t.settled = update.Revision, max(t.settled, update.Settled)
+	t.layout.Store(layout)
+	return nil
+}
+
+func changePins(pins map[uint64]entry, update *api.PoolUpdate) (wanted uint64) {
+	for i, key := range update.Keys {
+		if pin := Pin(update.Pins[i]); pin&Gone != 0 {
+			delete(pins, key)
+		} else {
+			pins[key] = entry{pin: pin, needs: update.Needs[i]}
+			wanted = max(wanted, update.Needs[i])
+		}
+	}
+	return wanted
+}
+
+// Settle records that every router has a revision.
+func (t *Table) Settle(revision uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.settled = max(t.settled, min(revision, t.revision))
+}
+
+// Route is where a request goes.
+type Route struct {
+	*Worker
+	// Inherited names the deciding code if it was another worker's, whose state is lost.
+	Inherited string
+}
+
+// Decision is a route, or what must happen before the request is decided again.
+type Decision struct {
+	Route
+	// Claim is a pin that must be committed first.
+	Claim *api.PinClaim
+	// Unsettled is set if a pin has been made, and some router may still send the code elsewhere.
+	Unsettled bool
+}
+
+// Decide routes a request. A router that is cut off takes the pins that it has as they are.
+func (t *Table) Decide(codes *Codes, cutOff bool) (Decision, error) {
+	t.mu.Lock()
+	decision, err := t.decide(codes, cutOff)
+	t.mu.Unlock()
+	return decision, err
+}
+
+func (t *Table) decide(codes *Codes, cutOff bool) (d Decision, err error) {
+	l := t.Layout()
+	var to *Member
+	if codes.count == 0 {
+		if to = t.next(l); to == nil {
+			return d, ErrNoWorker
+		}
+	}
+	for i := range codes.count {
+		c := &codes.list[i]
+		if i > 0 && !c.external {
+			continue
+		}
+		e, pinned := t.touch(c.key)
+		own := l.follow(c, e.pin, pinned)
+		switch {
+		case pinned && (!own.lost() || i > 0 && l.Strict()):
+			if e.pin&Idle != 0 && !cutOff {
+				return l.claim(c, api.PinClaim_revive, own.to), nil
+			}
+			d.Unsettled = d.Unsettled || e.needs > t.settled && !cutOff
+			if i == 0 && e.pin&Inherited != 0 {
+				d.Inherited = codes.kinds[c.kind].name
+			}
+		case i > 0 && own.to != to:
+			return l.claim(c, api.PinClaim_ride, to), nil
+		case i == 0 && codes.Initial && own.next != nil && !own.next.Failed:
+			return l.claim(c, api.PinClaim_start, own.next), nil
+		case own.lost():
+			return t.failOver(l, c)
+		case own.next != nil:
+			return l.claim(c, api.PinClaim_stay, own.to), nil
+		}
+		if i == 0 {
+			to = own.to
+		}
+	}
+	to.used, d.Worker = true, to.Worker
+	return d, nil
+}
+
+func (t *Table) failOver(l *Layout, c *code) (Decision, error) {
+	if l.Strict() {
+		return Decision{}, ErrStrict
+	}
+	heir := t.next(l)
+	if heir == nil {
+		return Decision{}, ErrNoWorker
+	}
+	return l.claim(c, api.PinClaim_inherit, heir), nil
+}
+
+func (l *Layout) claim(c *code, kind api.PinClaim_Kind, to *Member) Decision {
+	claim := &api.PinClaim{Pool: l.Spec.Name, Layout: l.Revision, Key: c.key, Kind: kind}
+	if to != nil {
+		claim.Worker = to.Number
+	}
+	return Decision{Claim: claim}
+}
+
+// next goes round the workers that take new requests. It picks one that this router doubts only
+// if there is no other.
+func (t *Table) next(l *Layout) (pick *Member) {
+	turn := t.turn
+	for range l.Members {
+		if turn++; turn >= len(l.Members) {
+			turn = 0
+		}
+		m := &l.Members[turn]
+		if m.takesNew() && !m.Doubted.Load() {
+			t.turn = turn
+			return m
+		}
+		if m.takesNew() && pick == nil {
+			pick, t.turn = m, turn
+		}
+	}
+	return pick
+}
