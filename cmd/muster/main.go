@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/cmd/muster/devcmd"
 	"github.com/muster-fleet/muster/cmd/muster/hostcmd"
 	"github.com/muster-fleet/muster/cmd/muster/lockcmd"
+	"github.com/muster-fleet/muster/cmd/muster/poolcmd"
 	"github.com/muster-fleet/muster/cmd/muster/runcmd"
 	"github.com/muster-fleet/muster/cmd/muster/servercmd"
 	"github.com/muster-fleet/muster/cmd/muster/workflowcmd"
@@ -33,6 +34,7 @@ To try it on this machine, start with "muster dev".`,
 		hostcmd.New(),
 		lockcmd.New(),
 		configcmd.New(),
+		poolcmd.New(),
 	)
 	cli.AddGroup(root, "Look after the cluster",
 		admincmd.Status(),
@@ -45,6 +47,7 @@ To try it on this machine, start with "muster dev".`,
 	cli.AddGroup(root, "Run a node",
 		servercmd.New(),
 		agentcmd.New(),
+		poolcmd.Dispatch(),
 		devcmd.New(),
 	)
 	root.AddCommand(admincmd.Version())

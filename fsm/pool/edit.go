@@ -60,7 +60,9 @@ func (p *Pool) worker(number uint32) *statepb.PoolWorker {
 	return nil
 }
 
-func draining(w *statepb.PoolWorker) bool { return w.ByOperator || w.ByRun != "" || w.Maintenance || w.Leaving }
+func draining(w *statepb.PoolWorker) bool {
+	return w.ByOperator || w.ByRun != "" || w.Maintenance || w.Leaving
+}
 
 func failed(w *statepb.PoolWorker) bool { return w.HostDown || w.Unhealthy }
 

@@ -120,12 +120,9 @@ func (e *edit) claim(c *api.PinClaim) error {
 	if found || c.Kind == api.PinClaim_inherit {
 		made.Pin |= routing.Inherited
 	}
-	// A router that lacks the pin must not send the code elsewhere. By any layout it sends a code
-	// that stays to the same worker. By this layout it asks before it routes any other but a rider.
+	// A router that lacks any other pin asks for it, or comes to the same worker. Nothing would tell it of this one.
 	if c.Kind == api.PinClaim_ride {
 		made.needs = e.next()
-	} else if c.Kind != api.PinClaim_stay {
-		made.needs = layout.Revision
 	}
 	e.buckets.Set(e.bucketOf(c.Key), slices.Concat(bucket[:at], []pin{made}, bucket[after:]))
 	e.addLoad(e.Pool, c.Worker, 1)

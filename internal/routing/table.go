@@ -20,7 +20,8 @@ type Table struct {
 	layout atomic.Pointer[Layout]
 
 	mu sync.Mutex
-	// settled is the revision that every router is known to have, and wanted the highest that a pin needs.
+	// settled is the revision that every router is known to have, and wanted the highest that a
+	// request may have to wait for.
 	revision, settled, wanted uint64
 	pins                      map[uint64]entry
 	turn                      int
@@ -40,7 +41,7 @@ func (t *Table) Layout() *Layout { return t.layout.Load() }
 // Status is how far a Table has got.
 type Status struct {
 	Revision uint64
-	// Unsettled is a revision that some pin needs every router to have; zero if there is none.
+	// Unsettled is a revision that requests may need every router to have; zero if there is none.
 	Unsettled uint64
 	Pins      int
 }
@@ -80,7 +81,7 @@ func (t *Table) Apply(update *api.PoolUpdate) (err error) {
 	} else {
 		t.wanted = max(t.wanted, changePins(t.pins, update))
 	}
-	t.revision, t.settled = update.Revision, max(t.settled, update.Settled)
+	t.revision, t.settled, t.wanted = update.Revision, max(t.settled, update.Settled), max(t.wanted, layout.Revision)
 	t.layout.Store(layout)
 	return nil
 }
@@ -116,7 +117,7 @@ type Decision struct {
 	Route
 	// Claim is a pin that must be committed first.
 	Claim *api.PinClaim
-	// Unsettled is set if a pin has been made, and some router may still send the code elsewhere.
+	// Unsettled is set while some router is behind, and might send a code elsewhere.
 	Unsettled bool
 }
 
@@ -155,7 +156,7 @@ func (t *Table) decide(codes *Codes, cutOff bool) (d Decision, err error) {
 		case i > 0 && own.to != to:
 			return l.claim(c, api.PinClaim_ride, to), nil
 		case i == 0 && codes.Initial && own.next != nil && !own.next.Failed:
-			return l.claim(c, api.PinClaim_start, own.next), nil
+			return t.divert(l, c, api.PinClaim_start, own.next), nil
 		case own.lost():
 			return t.failOver(l, c)
 		case own.next != nil:
@@ -177,7 +178,16 @@ func (t *Table) failOver(l *Layout, c *code) (Decision, error) {
 	if heir == nil {
 		return Decision{}, ErrNoWorker
 	}
-	return l.claim(c, api.PinClaim_inherit, heir), nil
+	return t.divert(l, c, api.PinClaim_inherit, heir), nil
+}
+
+// divert claims a code for another worker than its own, once every router has this layout. From
+// then on, one that lacks the pin asks for it, and does not send the code to the old worker.
+func (t *Table) divert(l *Layout, c *code, kind api.PinClaim_Kind, to *Member) Decision {
+	if l.Revision > t.settled {
+		return Decision{Unsettled: true}
+	}
+	return l.claim(c, kind, to)
 }
 
 func (l *Layout) claim(c *code, kind api.PinClaim_Kind, to *Member) Decision {

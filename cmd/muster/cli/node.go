@@ -27,18 +27,15 @@ type Node struct {
 // their sources, opens the data folder, and calls run.
 func NodeCommand(cmd *cobra.Command, role api.Rule_Role, run func(context.Context, *Node) error) *cobra.Command {
 	var (
-		dir, name, level string
-		logJSON          bool
-		node             Node
+		dir, name string
+		node      Node
 	)
 	flags := cmd.Flags()
 	flags.StringVar(&dir, "data-dir", "", "`folder` that holds this node's identity and data (required)")
 	flags.StringVar(&name, "name", "", "this node's name (default this machine's)")
 	flags.StringSliceVar(&node.Invitation.Servers, "join", nil, "`address` of a server of the cluster to join; may be repeated")
 	flags.StringVar(&node.Invitation.TokenFile, "token-file", "", "`file` that holds the join token")
-	flags.StringVar(&level, "log-level", "info", "one of debug, info, warn and error")
-	flags.BoolVar(&logJSON, "log-json", false, "log as JSON lines")
-	flags.String(configFlag, "", "YAML `file` that gives any of these flags")
+	newLog := DaemonFlags(cmd)
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		settings := cmd.LocalNonPersistentFlags()
@@ -48,8 +45,8 @@ func NodeCommand(cmd *cobra.Command, role api.Rule_Role, run func(context.Contex
 		if dir == "" {
 			return Usagef("--data-dir is required: it is where this %s keeps its identity and data", role)
 		}
-		if hclog.LevelFromString(level) == hclog.NoLevel {
-			return Usagef("--log-level is one of debug, info, warn and error, not %q", level)
+		if node.Log, err = newLog(role.String()); err != nil {
+			return err
 		}
 		for i, address := range node.Invitation.Servers {
 			node.Invitation.Servers[i] = enroll.WithPort(address, enroll.ServerPort)
@@ -62,11 +59,25 @@ func NodeCommand(cmd *cobra.Command, role api.Rule_Role, run func(context.Contex
 			return err
 		}
 		node.Remember = func() error { return remember(settings, node.Folder.Dir) }
-		node.Log = hclog.New(&hclog.LoggerOptions{Name: role.String(), Level: hclog.LevelFromString(level), JSONFormat: logJSON, Output: os.Stderr})
 		if err := run(cmd.Context(), &node); cmd.Context().Err() == nil || !errors.Is(err, context.Canceled) {
 			return err
 		}
 		return nil
 	}
 	return cmd
+}
+
+// DaemonFlags gives a command that stays running --config, for Configure, and the flags of its log.
+// The function that it returns makes that log.
+func DaemonFlags(cmd *cobra.Command) func(name string) (hclog.Logger, error) {
+	flags := cmd.Flags()
+	level := flags.String("log-level", "info", "one of debug, info, warn and error")
+	asJSON := flags.Bool("log-json", false, "log as JSON lines")
+	flags.String(configFlag, "", "YAML `file` that gives any of these flags")
+	return func(name string) (hclog.Logger, error) {
+		if hclog.LevelFromString(*level) == hclog.NoLevel {
+			return nil, Usagef("--log-level is one of debug, info, warn and error, not %q", *level)
+		}
+		return hclog.New(&hclog.LoggerOptions{Name: name, Level: hclog.LevelFromString(*level), JSONFormat: *asJSON, Output: os.Stderr}), nil
+	}
 }

@@ -153,7 +153,7 @@ func (r *Router) fetch(ctx, life context.Context) error {
 	return nil
 }
 
-// settle finds out when the other routers have the pins that this one has.
+// settle finds out when the other routers have what this one has.
 func (r *Router) settle(ctx context.Context) {
 	var wanted uint64
 	for r.await(ctx, func() bool { wanted = r.Status().Unsettled; return wanted != 0 }) && ctx.Err() == nil {
