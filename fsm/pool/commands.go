@@ -92,6 +92,9 @@ func (s *State) apply(tx *txn.Tx, fleet Fleet, spec *api.PoolSpec) (txn.Value, e
 			return nil, api.Errorf(api.Error_conflict, "the code %s cannot express the number of worker %d, on %s", bound.GetName(), w.Spec.Number, w.Spec.Host)
 		}
 	}
+	if p.has(active) && !e.has(active) {
+		return nil, api.Errorf(api.Error_conflict, "every worker that would be left in %s is draining; undrain one first", spec.Name)
+	}
 	if e.reviseLayout(); !exists {
 		e.Record.Id, e.floor = e.Revision, e.Revision
 	}
@@ -123,7 +126,7 @@ func (e *edit) setCodes(codes []*api.PoolCode) error {
 			continue
 		}
 		same := old[was].Issuer == code.Issuer && old[was].Format == code.Format && proto.Equal(old[was].Number, code.Number)
-		if !same && slices.ContainsFunc(e.Record.Workers, e.inUse) {
+		if !same && e.has(e.inUse) {
 			return api.Errorf(api.Error_conflict, "changing how the code %s is read would send live codes to other workers; "+
 				"add the new form as another code, with a `match` that tells them apart, or stop the dispatchers for pin_idle", code.Name)
 		}
@@ -134,32 +137,27 @@ func (e *edit) setCodes(codes []*api.PoolCode) error {
 }
 
 func (e *edit) drain(drain *statepb.PoolDrain) error {
+	couldServe := e.has(serving)
 	for _, number := range drain.Workers {
 		switch w := e.worker(number); {
 		case w == nil:
 			return api.Errorf(api.Error_not_found, "%s has no worker %d; `muster pool show %[1]s` lists them", drain.Pool, number)
 		case drain.Undo && drain.Run != "":
 			w.ByRun = ""
+		case drain.Undo && draining(w) && !w.ByOperator && w.ByRun == "":
+			return api.Errorf(api.Error_conflict, "worker %d is draining because %s, which undrain does not change", number, drainReason(w))
 		case drain.Undo:
-			if w.ByRun, w.ByOperator = "", false; draining(w) && e.original(number) {
-				return api.Errorf(api.Error_conflict, "worker %d is draining because %s, which undrain does not change", number, drainReason(w))
-			}
+			w.ByRun, w.ByOperator = "", false
 		case drain.Run != "":
 			w.ByRun = drain.Run
 		default:
 			w.ByOperator = true
 		}
 	}
-	if !drain.Undo && !slices.ContainsFunc(e.Record.Workers, func(w *statepb.PoolWorker) bool { return !draining(w) }) {
-		return api.Errorf(api.Error_conflict, "that would leave %s no worker to take new requests; add or undrain one first, or drain fewer at a time", drain.Pool)
+	if !drain.Undo && (!e.has(active) || couldServe && !e.has(serving)) {
+		return api.Errorf(api.Error_conflict, "that would leave %s no healthy worker to take new requests; add or undrain one first, or drain fewer at a time", drain.Pool)
 	}
 	return nil
-}
-
-// original reports whether no operator or run had drained a worker before this change.
-func (e *edit) original(number uint32) bool {
-	before, _ := e.pools.Get(e.Spec().Name)
-	return !before.worker(number).ByOperator && before.worker(number).ByRun == ""
 }
 
 func (s *State) delete(tx *txn.Tx, request *api.DeletePoolRequest) (txn.Value, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/statepb"
+	"github.com/muster-fleet/muster/internal/limits"
 	"github.com/muster-fleet/muster/internal/txn"
 )
 
@@ -66,6 +67,14 @@ func draining(w *statepb.PoolWorker) bool {
 
 func failed(w *statepb.PoolWorker) bool { return w.HostDown || w.Unhealthy }
 
+func active(w *statepb.PoolWorker) bool { return !draining(w) }
+
+func serving(w *statepb.PoolWorker) bool { return active(w) && !failed(w) }
+
+func (p *Pool) has(kind func(*statepb.PoolWorker) bool) bool {
+	return slices.ContainsFunc(p.Record.Workers, kind)
+}
+
 // knowledge is how far every router has reported: all use before the horizon, and before it got the revision.
 type knowledge struct {
 	revision uint64
@@ -82,7 +91,18 @@ func (e *edit) known() knowledge {
 
 // unused reports whether no request has gone to a worker for pin_idle.
 func (e *edit) unused(w *statepb.PoolWorker, known knowledge) bool {
-	return w.Used == 0 || time.Duration(w.Used)+e.idle() <= known.horizon
+	return w.Used == 0 || time.Duration(w.Used) <= e.idleSince(known)
+}
+
+// idleSince returns the latest reported use that leaves a pin or a worker idle. A router that has
+// lapsed took its last use with it, so for pin_idle everything gets the benefit of the doubt. That
+// does not add up, or routers that keep crashing would let nothing expire.
+func (e *edit) idleSince(known knowledge) time.Duration {
+	since := known.horizon - e.idle()
+	if e.Record.Lapsed != 0 && time.Duration(e.Record.Lapsed) > since {
+		return since - e.idle() - limits.RouterLease
+	}
+	return since
 }
 
 // finish draws the consequences of the change, and stores the pool.

@@ -35,7 +35,7 @@ type Fleet interface {
 // FollowHosts carries changes to the named hosts into the pools; with no names, to any host.
 func (s *State) FollowHosts(tx *txn.Tx, fleet Fleet, names ...string) {
 	for _, p := range slices.Collect(s.All()) {
-		if p.Spec().Selector == "" && !slices.ContainsFunc(p.Record.Workers, func(w *statepb.PoolWorker) bool { return w.Spec.Host != "" }) {
+		if p.Spec().Selector == "" && !p.has(func(w *statepb.PoolWorker) bool { return w.Spec.Host != "" }) {
 			continue
 		}
 		e := s.edit(tx, p)
@@ -79,7 +79,7 @@ func (e *edit) setWorkers(fleet Fleet) error {
 			return api.Errorf(api.Error_conflict, "the selector picks %s, which cannot be a worker: %s", out.Host, out.Reason)
 		}
 	}
-	if len(e.Record.LeftOut) == 0 && !slices.ContainsFunc(e.Record.Workers, func(w *statepb.PoolWorker) bool { return !w.Leaving }) {
+	if len(e.Record.LeftOut) == 0 && !e.has(func(w *statepb.PoolWorker) bool { return !w.Leaving }) {
 		return api.Errorf(api.Error_not_found, "no host matches %.200q; `muster host list` shows the hosts and their labels", spec.Selector)
 	}
 	return nil

@@ -167,8 +167,8 @@ func (e *edit) sweep(known knowledge) {
 	if e.Record.Marked = 0; marking {
 		e.Record.Swept = int64(e.tx.Now)
 	}
-	cutoff := known.horizon - e.idle()
-	affected := func(p pin) bool { return p.Pin&routing.Idle != 0 || marking && p.used <= cutoff }
+	cutoff := e.idleSince(known)
+	affected := func(p pin) bool { return p.used <= cutoff && (marking || p.Pin&routing.Idle != 0) }
 	changed, freed := map[uint32][]pin{}, map[uint32]int{}
 	for at, bucket := range e.bucketsOf(e.Pool) {
 		if !slices.ContainsFunc(bucket, affected) {

@@ -53,9 +53,10 @@ func (e *edit) lapse() {
 			return false
 		}
 		e.emit("router_lapsed", "%s", r.Name)
-		// It may have used any of them since its last report.
+		e.Record.Lapsed = int64(e.tx.Now)
+		// It may have begun a flow on any worker that it did not know to be draining.
 		for _, w := range e.Record.Workers {
-			if !w.Drained {
+			if active(w) || !w.Drained && r.Revision < e.Record.Moved {
 				w.Used = int64(e.tx.Now)
 			}
 		}

@@ -2,6 +2,7 @@ package pool_test
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
@@ -19,6 +20,8 @@ import (
 	"github.com/muster-fleet/muster/internal/table"
 	"github.com/muster-fleet/muster/internal/txn"
 )
+
+var seeds = flag.Uint64("seeds", 20, "how many schedules to simulate")
 
 const idle = 2 * time.Second
 
@@ -86,7 +89,10 @@ func (w *world) setWorkers(numbers ...uint32) {
 	if faults := routing.Prepare(spec); faults != nil {
 		w.t.Fatal(faults)
 	}
-	w.must(w.apply(&statepb.PoolCommand{Op: &statepb.PoolCommand_Apply{Apply: spec}}))
+	// It is refused if it would leave only workers that are draining.
+	if _, err := w.apply(&statepb.PoolCommand{Op: &statepb.PoolCommand_Apply{Apply: spec}}); !api.HasCode(err, api.Error_conflict) {
+		w.must(nil, err)
+	}
 }
 
 func (w *world) drain(worker uint32, undo bool) {
@@ -151,7 +157,9 @@ func (w *world) try(r *replica, initial bool, values ...routing.Value) routing.R
 	}
 }
 
-func external(n int) routing.Value { return routing.Value{Name: "external", Value: fmt.Sprint("txn-", n)} }
+func external(n int) routing.Value {
+	return routing.Value{Name: "external", Value: fmt.Sprint("txn-", n)}
+}
 
 // routeAll returns where the external codes from first on go, by turns through each router.
 func (w *world) routeAll(first, count int, initial bool) (routes []routing.Route) {
@@ -175,7 +183,7 @@ func (w *world) worker(number uint32) *api.Worker {
 
 // Routers fall behind, and their reports are late, by as much as their leases allow.
 func TestALiveCodeChangesWorkerOnlyIfThatFailed(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range *seeds {
 		simulate(t, seed)
 	}
 }

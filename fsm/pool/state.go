@@ -98,7 +98,7 @@ func (p *Pool) due() (due time.Duration) {
 		}
 	}
 	emptying := func(w *statepb.PoolWorker) bool { return draining(w) && !w.Drained }
-	if due == 0 && (p.Pins > 0 || len(p.Record.Windows) > 0 || slices.ContainsFunc(p.Record.Workers, emptying)) {
+	if due == 0 && (p.Pins > 0 || len(p.Record.Windows) > 0 || p.has(emptying)) {
 		return p.nextSweep()
 	}
 	return due
