@@ -80,6 +80,13 @@ var randomCommands = []string{
 	`: alert{upkeep{<|renew:"$run">}}`,
 	`: alert{notices{receiver{name:"chat" url:"http://one"} <sending|delivered|resolved>{name:"MusterHostDown" host:"$host"}}}`,
 
+	`ann: pool{apply{name:"p" pin_idle{seconds:2} max_pins:3 <selector:"rack=1" port:80|$worker|$worker workers{number:3 address:"c:1"}>}}`,
+	`ann: pool{apply{name:"p" pin_idle{seconds:2} max_pins:3 workers{number:3 address:"c:1"} workers{number:4 address:"d:1"}}}`,
+	`ann: pool{delete{name:"p" force:<true|false|false|false>}}`,
+	`ann: pool{drain{pool:"p" workers:<1|2|3> undo:<true|false>}}`,
+	`ann: pool{report{pool:"p" router:<1|2> sequence:$new revision:$layout after:$now pins:<1|2> workers:<1|3> <healthy|unhealthy>:<1|3> <|||leaving:true>}}`,
+	`ann: pool{pin{pool:"p" layout:$layout key:<1|2|3|4> worker:<1|3|4> kind:<stay|inherit|ride|revive>}}`,
+
 	`ann: run{pause{id:"$run"}}`,
 	`ann: run{resume{id:"$run" rerun_unknown:<true|false>}}`,
 	`ann: run{resume{id:"$run"}}`,
@@ -124,6 +131,15 @@ func (s *simulation) value(name string) string {
 	switch name {
 	case "$new":
 		return fmt.Sprint(s.random.Uint32())
+	case "$now":
+		return fmt.Sprint(int64(s.now))
+	case "$worker":
+		return s.expand(`workers{number:<1|2> address:"a:1" host:"$host"}`)
+	case "$layout":
+		if p, err := s.original.Pools.Get("p"); err == nil {
+			return fmt.Sprint(p.Record.Layout.Revision)
+		}
+		return "0"
 	case "$host":
 		return pick(s, hostNames)
 	case "$store":
