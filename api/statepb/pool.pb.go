@@ -239,8 +239,10 @@ type Pool struct {
 	Former  []*api.WorkerSpec `protobuf:"bytes,7,rep,name=former,proto3" json:"former,omitempty"`
 	LeftOut []*PoolLeftOut    `protobuf:"bytes,8,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
 	// When the pins were last swept, and the revision of that sweep if it marked any as idle.
-	Swept         int64  `protobuf:"varint,9,opt,name=swept,proto3" json:"swept,omitempty"`
-	Marked        uint64 `protobuf:"varint,10,opt,name=marked,proto3" json:"marked,omitempty"`
+	Swept  int64  `protobuf:"varint,9,opt,name=swept,proto3" json:"swept,omitempty"`
+	Marked uint64 `protobuf:"varint,10,opt,name=marked,proto3" json:"marked,omitempty"`
+	// When a router last lapsed; zero if none has.
+	Lapsed        int64 `protobuf:"varint,11,opt,name=lapsed,proto3" json:"lapsed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -341,6 +343,13 @@ func (x *Pool) GetSwept() int64 {
 func (x *Pool) GetMarked() uint64 {
 	if x != nil {
 		return x.Marked
+	}
+	return 0
+}
+
+func (x *Pool) GetLapsed() int64 {
+	if x != nil {
+		return x.Lapsed
 	}
 	return 0
 }
@@ -749,7 +758,7 @@ const file_muster_state_v1_pool_proto_rawDesc = "" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x18\n" +
 	"\aworkers\x18\x02 \x03(\rR\aworkers\x12\x12\n" +
 	"\x04undo\x18\x03 \x01(\bR\x04undo\x12\x10\n" +
-	"\x03run\x18\x04 \x01(\tR\x03run\"\xf9\x02\n" +
+	"\x03run\x18\x04 \x01(\tR\x03run\"\x91\x03\n" +
 	"\x04Pool\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x06layout\x18\x02 \x01(\v2\x15.muster.v1.PoolLayoutR\x06layout\x125\n" +
@@ -761,7 +770,8 @@ const file_muster_state_v1_pool_proto_rawDesc = "" +
 	"\bleft_out\x18\b \x03(\v2\x1c.muster.state.v1.PoolLeftOutR\aleftOut\x12\x14\n" +
 	"\x05swept\x18\t \x01(\x03R\x05swept\x12\x16\n" +
 	"\x06marked\x18\n" +
-	" \x01(\x04R\x06marked\"\x94\x02\n" +
+	" \x01(\x04R\x06marked\x12\x16\n" +
+	"\x06lapsed\x18\v \x01(\x03R\x06lapsed\"\x94\x02\n" +
 	"\n" +
 	"PoolWorker\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.muster.v1.WorkerSpecR\x04spec\x12\x1f\n" +

@@ -142,6 +142,7 @@ func (m *Pool) CloneVT() *Pool {
 	r.Moved = m.Moved
 	r.Swept = m.Swept
 	r.Marked = m.Marked
+	r.Lapsed = m.Lapsed
 	if rhs := m.Layout; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *api.PoolLayout }); ok {
 			r.Layout = vtpb.CloneVT()
@@ -639,6 +640,9 @@ func (this *Pool) EqualVT(that *Pool) bool {
 		return false
 	}
 	if this.Marked != that.Marked {
+		return false
+	}
+	if this.Lapsed != that.Lapsed {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -1157,6 +1161,11 @@ func (m *Pool) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Lapsed != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Lapsed))
+		i--
+		dAtA[i] = 0x58
 	}
 	if m.Marked != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Marked))
@@ -1914,6 +1923,9 @@ func (m *Pool) SizeVT() (n int) {
 	}
 	if m.Marked != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Marked))
+	}
+	if m.Lapsed != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Lapsed))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2972,6 +2984,25 @@ func (m *Pool) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Marked |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Lapsed", wireType)
+			}
+			m.Lapsed = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Lapsed |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
