@@ -64,6 +64,11 @@ func (s *State) pin(tx *txn.Tx, claim *api.PinClaim) (txn.Value, error) {
 	if err := e.claim(claim); err != nil {
 		return nil, err
 	}
+	if len(p.Record.Routers) == 0 {
+		// No report is coming to sweep the pins and set their timer.
+		e.Record = p.Record.CloneVT()
+		e.sweep(e.known())
+	}
 	s.put(e.Pool)
 	return &api.PoolRevision{Revision: e.Revision}, nil
 }
