@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -133,6 +134,7 @@ func Run(ctx context.Context, node *enroll.Node, config Config) error {
 	if err := config.Started(); err != nil {
 		return err
 	}
+	defer time.AfterFunc(startupTime, shedStartup).Stop()
 	config.Log.Info("running", "name", node.Name, "gossip", facts.GossipAddress, "cluster", node.Credentials().Cluster)
 	if err := link.Run(ctx, runner); err != nil {
 		return fmt.Errorf("the cluster refuses this agent: %w", err)
