@@ -70,9 +70,9 @@ var All = []Mutant{
 	{
 		// An agent forgets on a restart which steps it has begun.
 		Name: "forgetful-agent", Workload: "run", Nemesis: "agent", Check: "no step runs twice",
-		file: "internal/agent/steps/run.go",
-		from: "	case last == nil:\n",
-		to:   "	case last == nil, last.stop == nil:\n",
+		file: "internal/agent/steps/runner.go",
+		from: "r.runs[run.id] = run",
+		to:   "r.runs[run.id] = newRun(run.id)",
 	},
 	{
 		// A host that stopped answering is taken to have succeeded.

@@ -40,7 +40,7 @@ func operate(ctx context.Context, w *Worker) error {
 	if err != nil {
 		return err
 	}
-	if cancel && w.Rest(ctx, 300*time.Millisecond) {
+	if cancel && w.Rest(ctx, time.Second) {
 		_ = w.Do(ctx, check.RunCancel, book.tag, nil, func(ctx context.Context) (any, error) {
 			_, err := w.Client.CancelRun(ctx, &api.CancelRunRequest{Id: run.Id})
 			return nil, err

@@ -135,6 +135,8 @@ func (b *runbook) leaf(after []string) (step, []string) {
 		s.Shell = b.traced(id, failFirst)
 	case kind == 5:
 		s.Shell, s.Once, b.Once = b.traced(id, "true"), true, append(b.Once, id)
+	case kind == 6:
+		s.Shell = b.traced(id, fmt.Sprintf("sleep %.3f", b.w.Up(time.Second).Seconds())) // long enough for a fault to find it
 	default:
 		s.Shell = b.traced(id, fmt.Sprintf("%ssleep %.3f", onOne, b.w.Up(150*time.Millisecond).Seconds()))
 	}
