@@ -51,6 +51,11 @@ api/proto/google:
 	mkdir -p $@/api
 	cp $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/annotations.proto $$(go env GOMODCACHE)/$(ANNOTATIONS)/third_party/googleapis/google/api/http.proto $@/api
 
+# Checks the fault hooks that only the chaos build has.
+.PHONY: test-hooks
+test-hooks:
+	go test -tags chaos -run ControlFile ./raftstore
+
 # The chaos suite; docs/guarantees.md describes it. Needs root, iproute2 and nftables.
 .PHONY: jepsen jepsen-quick jepsen-mutants
 jepsen:
