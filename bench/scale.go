@@ -153,9 +153,10 @@ func cpuTime(pids ...int) (total time.Duration) {
 }
 
 func moveUnderRelays(ctx context.Context, fleet *devcluster.Cluster, hosts int) error {
-	if _, err := fleet.AddHosts(ctx, hosts/limits.RelayChildren, "--relay", "--relay-listen", "127.0.0.1:0"); err != nil {
+	if _, err := fleet.AddHosts(ctx, hosts/limits.RelayChildren+1, "--relay", "--relay-listen", "127.0.0.1:0"); err != nil {
 		return err
 	}
+	// The controller makes the moves by itself.
 	return awaitFleet(ctx, fleet, hosts, func(h *api.Host) bool { return strings.HasPrefix(h.Parent, "host-") })
 }
 

@@ -6,8 +6,7 @@ import "time"
 const (
 	// Hosts bounds the inventory at five times the largest fleet measured.
 	Hosts = 50_000
-	// HostWordBytes bounds a host's name and each label's name and value. It
-	// is the length of the longest DNS name.
+	// HostWordBytes bounds a label's name and its value, which may be a DNS name.
 	HostWordBytes = 253
 	// HostLabels bounds the labels from an agent, and those from operators.
 	HostLabels = 64

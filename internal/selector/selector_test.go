@@ -60,12 +60,12 @@ func TestMistakesAreExplained(t *testing.T) {
 		"role=":                  "has no value",
 		"=web":                   "not a label name",
 		"status=running":         "one of Creating",
-		"web-1 web-2":            "not a host name",
-		"web-*":                  "not a host name",
+		"web-1 web-2":            "must start with a letter or digit, and hold only",
+		"web-*":                  "must start with a letter or digit, and hold only",
 		"role=web rack=a":        "no comma, no =",
 		"role=web,role=db":       "none can match both",
 		"role=\x1b[2J":           "printable",
-		strings.Repeat("x", 999): "at most",
+		strings.Repeat("x", 999): "the limit is",
 	} {
 		if _, err := Parse(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%q) = %v, want an error with %q", text, err, want)

@@ -16,11 +16,7 @@ func CheckName(name string) error {
 	if name == all {
 		return errors.New(`a host cannot be named "all", which selects every host`)
 	}
-	if !isWord(name, "-_.") {
-		return fmt.Errorf("%.80q is not a host name: use at most %d letters, digits and - _ . and start with a letter or digit",
-			name, limits.HostWordBytes)
-	}
-	return nil
+	return limits.CheckName("the host name", name)
 }
 
 // CheckLabelKey returns an error unless key can name a label.
@@ -28,7 +24,7 @@ func CheckLabelKey(key string) error {
 	if key == statusKey {
 		return errors.New(`a label cannot be named "status", which selects hosts by their status`)
 	}
-	if !isWord(key, "-_./") {
+	if !isKey(key) {
 		return fmt.Errorf("%.80q is not a label name: use at most %d letters, digits and - _ . / and start with a letter or digit",
 			key, limits.HostWordBytes)
 	}
@@ -96,10 +92,10 @@ func FormatLabels(labels map[string]string) []string {
 	return pairs
 }
 
-func isWord(word, punctuation string) bool {
+func isKey(word string) bool {
 	for i, r := range word {
 		alphanumeric := r < utf8.RuneSelf && (unicode.IsLetter(r) || unicode.IsDigit(r))
-		if !alphanumeric && (i == 0 || !strings.ContainsRune(punctuation, r)) {
+		if !alphanumeric && (i == 0 || !strings.ContainsRune("-_./", r)) {
 			return false
 		}
 	}

@@ -57,6 +57,7 @@ func TestChildrenOutliveTheirRelays(t *testing.T) {
 	children := c.Hosts
 	first := addHost(t, c, "--relay", "--relay-listen", ct.FreeAddress(t))
 	awaitParent(t, c, first.Name, children...)
+	c.Run("exec", "--on", "all", "--", "sh", "-c", `echo "from $MUSTER_HOST"`).Expect(0, "from host-1", "from host-3", "from "+first.Name)
 
 	// A child's death is its own, and a relay's is not its children's.
 	children[2].Kill()

@@ -35,7 +35,7 @@ record to join.`,
 }
 
 func remove() *cobra.Command {
-	cmd := &cobra.Command{
+	return &cobra.Command{
 		Use:   "remove NAME...",
 		Short: "Take hosts out of the fleet",
 		Long: `Mark hosts Removed. Their agents exit, and the cluster refuses them from now on. The records
@@ -45,7 +45,6 @@ stay, with their histories, until they are purged.`,
 			return report(cmd, "Removed %s.", names(args), c.RemoveHosts(ctx, names(args)...))
 		}),
 	}
-	return cmd
 }
 
 func purge() *cobra.Command {

@@ -184,11 +184,10 @@ func (w *watch) collectProbes(p probe) []string {
 	}
 }
 
-// balance moves a few hosts each heartbeat, once the servers have had time to attach.
+// balance moves a few hosts at a time, once the servers have had time to attach.
 func (w *watch) balance(ctx context.Context) {
 	state := w.View()
-	heartbeat := w.heartbeat(state)
-	if time.Since(w.balanced) >= heartbeat && time.Since(w.elected) >= limits.SilentBeats*heartbeat {
+	if time.Since(w.balanced) >= w.Heartbeat && time.Since(w.elected) >= limits.SilentBeats*w.heartbeat(state) {
 		w.balanced = time.Now()
 		w.commit(ctx, placement.Survey(state, w.Tree.Attached).Drift(time.Now()))
 	}
