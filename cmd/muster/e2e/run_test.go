@@ -79,6 +79,7 @@ func TestLockstepSurvivesTheLeaderAndTheCommandLine(t *testing.T) {
 	_, err := r.AddHosts(clustertest.Context(t), 1)
 	clustertest.Check(t, err)
 	watcher := r.Launch("run", "watch", id, "-o", "json")
+	watcher.AwaitOutput("Watching run " + id)
 	r.remove("hold-a-host-3")
 
 	// Step b ends while there is no server at all.

@@ -18,8 +18,8 @@ import (
 const (
 	refresh  = 200 * time.Millisecond
 	barWidth = 30
-	// lastLook bounds the look at a run that follows Ctrl-C.
-	lastLook = time.Second
+	// lastLook bounds the look at a run that follows Ctrl-C; a second Ctrl-C cuts it short.
+	lastLook = 5 * time.Second
 )
 
 // follow shows a run's progress on standard error, and returns the run once it is over.

@@ -23,7 +23,7 @@ const (
 	failedHosts = 3
 	failedLines = 10
 	// failedOutputWait keeps a slow host from holding up the verdict.
-	failedOutputWait = 3 * time.Second
+	failedOutputWait = 5 * time.Second
 )
 
 func logs() *cobra.Command {

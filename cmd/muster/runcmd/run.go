@@ -67,7 +67,14 @@ func watch() *cobra.Command {
 	return &cobra.Command{
 		Use: "watch ID", Short: "Follow a run to its end; exit 0 only if every host succeeded", Args: cobra.ExactArgs(1),
 		RunE: cli.WithClient(func(ctx context.Context, cmd *cobra.Command, c *client.Client, args []string) error {
-			return attend(ctx, cmd, c, args[0])
+			run, err := c.Run(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if !run.Over() {
+				cli.Remarkf("Watching run %s: %s on %s.", run.Id, run.Name, countHosts(run.Counts.Total))
+			}
+			return attend(ctx, cmd, c, run.Id)
 		}),
 	}
 }
