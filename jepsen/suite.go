@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	// A planted bug gets huntTrials runs of huntDuration to show itself, since a race must go its way.
-	huntTrials   = 5
+	// A race may have to go a planted bug's way. So it gets huntTrials runs, the first of
+	// huntDuration, and each twice as long as the last.
+	huntTrials   = 4
 	huntDuration = 15 * time.Second
 	// stopTimeout is how long an interrupted trial has to end its processes. They also die with it.
 	stopTimeout = 20 * time.Second
@@ -70,7 +71,7 @@ func (s *suite) hunt(ctx context.Context, names string, seed uint64) error {
 	for _, m := range mutants {
 		runs, caught := 0, false
 		for ; runs < huntTrials && !caught; runs++ {
-			result, err := s.launch(ctx, trial{Workloads: m.Workload, Nemeses: m.Nemesis, Servers: 3, Duration: huntDuration, Seed: seed + uint64(runs), Mutant: m.Name})
+			result, err := s.launch(ctx, trial{Workloads: m.Workload, Nemeses: m.Nemesis, Servers: 3, Duration: huntDuration << runs, Seed: seed + uint64(runs), Mutant: m.Name})
 			if err != nil {
 				return err
 			}
