@@ -167,21 +167,18 @@ func (s *State) Apply(tx *txn.Tx, commands []*statepb.Command) ([]Result, error)
 	for i, command := range commands {
 		s.commands++
 		tx.Actor = command.Actor
-		result, answered := s.retries.admit(tx, command.Origin)
-		if !answered {
-			value, err := s.dispatch(tx, command)
-			switch {
-			case errors.Is(err, txn.ErrUnknownCommand):
-				return nil, err
-			case err != nil:
-				result.Err = api.AsError(err)
-			default:
-				result.Value = value
+		var err error
+		results[i] = s.retries.once(tx, command.Origin, func() Result {
+			var value txn.Value
+			value, err = s.dispatch(tx, command)
+			if s.settle(tx); err != nil {
+				return Result{Err: api.AsError(err)}
 			}
-			s.settle(tx)
-			s.retries.keep(tx, command.Origin, result)
+			return Result{Value: value}
+		})
+		if errors.Is(err, txn.ErrUnknownCommand) {
+			return nil, err
 		}
-		results[i] = result
 	}
 	s.revision = tx.Revision
 	return results, nil

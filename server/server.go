@@ -127,7 +127,7 @@ func (p *peer) wire() error {
 	api.RegisterOutputsServer(p.rpc, service.Outputs{Core: core})
 	p.wireRuns(core)
 	nodepb.RegisterMembershipServer(p.rpc, service.Membership{Core: core})
-	p.tasks = append(p.tasks, p.takeSeat, p.rememberServers)
+	p.tasks = append(p.tasks, p.takeSeat, p.rememberServers, paceCollector)
 	return p.wireFiles(core)
 }
 

@@ -25,6 +25,7 @@ type batchStream struct {
 	caller     *api.Caller
 	credential *nodepb.Passport
 	replies    *wire.Outbox[*api.Reply]
+	workers    *workers
 	pinged     atomic.Bool
 	// unanswered counts calls until their replies are written, so it bounds a client that does not read.
 	unanswered atomic.Int64
@@ -42,7 +43,7 @@ func (s *Server) Open(stream grpc.BidiStreamingServer[api.Calls, api.Replies]) e
 	}
 	b := &batchStream{
 		server: s, stream: stream, caller: service.CallOf(ctx).Caller, credential: credential,
-		replies: wire.NewOutbox[*api.Reply](), waiting: map[uint64]*context.CancelFunc{},
+		replies: wire.NewOutbox[*api.Reply](), workers: newWorkers(ctx), waiting: map[uint64]*context.CancelFunc{},
 	}
 	failed := make(chan error, 2)
 	go func() { failed <- b.send(ctx) }()
@@ -94,17 +95,17 @@ func (b *batchStream) start(ctx context.Context, call *api.Call, acknowledged ui
 		r.passport.Origin = &statepb.Origin{Client: call.Client, Sequence: call.Sequence, Acknowledged: acknowledged}
 	}
 	if !m.rule.Waits {
-		go func() {
+		b.workers.run(func() {
 			response, err := b.server.call(ctx, r)
 			b.reply(call, response, err)
-		}()
+		})
 		return
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	wait, cancel := context.WithCancel(ctx)
 	b.swapWaiting(call.Sequence, &cancel)
-	go func() {
+	b.workers.run(func() {
 		defer cancel()
-		response, err := b.server.call(ctx, r)
+		response, err := b.server.call(wait, r)
 		b.mu.Lock()
 		current := b.waiting[call.Sequence] == &cancel
 		if current {
@@ -116,7 +117,7 @@ func (b *batchStream) start(ctx context.Context, call *api.Call, acknowledged ui
 		} else {
 			b.unanswered.Add(-1)
 		}
-	}()
+	})
 }
 
 // swapWaiting ends the wait that a cancel, or a retry of the same call, has made pointless.
