@@ -178,7 +178,7 @@ func (e editor) restart(rerunUnknown bool) error {
 	status.Cancelled, status.StoppedBy, status.Ended, status.WallEnded = false, "", 0, 0
 	e.outcomes = table.New[int, *statepb.HostOutcome]()
 	for _, old := range slices.Collect(e.steps.Values()) {
-		if step := e.Step(old.Step); Silences(step) || e.IsCleanup(old.Step) && !step.Once {
+		if step := e.Step(old.Step); ByController(step) || e.IsCleanup(old.Step) && !step.Once {
 			redo := e.editStep(old.Step)
 			redo.Passed = hostset.Minus(redo.Passed, unfinished)
 			e.putStep(redo)

@@ -64,7 +64,11 @@ func (r *Run) describeWord(word *statepb.OpenWord, observe Observer) (barrier *a
 		barrier.WaitsFor = "a retry, since " + r.explain(word.Previous[0])
 	case step.GetApprove() != nil:
 		barrier.WaitsFor = "approval"
-	case Silences(step):
+	case step.GetDrain() != nil:
+		barrier.WaitsFor = "live transactions to end in the pool " + step.GetDrain().Pool
+	case step.GetUndrain() != nil:
+		barrier.WaitsFor = "healthy workers in the pool " + step.GetUndrain().Pool
+	case ByController(step):
 		barrier.WaitsFor = "the alert receivers"
 	default:
 		for host := range hostset.All(word.Hosts) {

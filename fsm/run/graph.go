@@ -59,7 +59,7 @@ func (g *graph) IsCleanup(index uint32) bool { return index >= g.firstCleanup }
 
 // isWork reports whether a step counts as progress. Those that a resumption redoes do not.
 func (g *graph) isWork(index uint32) bool {
-	return !g.IsCleanup(index) && g.Step(index).GetJoin() == nil && !Silences(g.Step(index))
+	return !g.IsCleanup(index) && g.Step(index).GetJoin() == nil && !ByController(g.Step(index))
 }
 
 // narrow returns those of hosts that a step applies to.
@@ -73,13 +73,16 @@ func (g *graph) narrow(step *api.Step, hosts hostset.Set) hostset.Set {
 // wordBytes is about what a word of the step adds to an order.
 func (g *graph) wordBytes(step *api.Step) int { return step.SizeVT() + g.Scope(step).SizeVT() }
 
-// Silences reports whether a step is a mute or an unmute, which the controller carries out.
-func Silences(step *api.Step) bool { return step.GetMute() != nil || step.GetUnmute() != nil }
+// ByController reports whether a step is a mute, a drain or the end of one. The controller carries
+// these out, and does so again on a resumption, since cleanup may have undone them.
+func ByController(step *api.Step) bool {
+	return step.GetMute() != nil || step.GetUnmute() != nil || step.GetDrain() != nil || step.GetUndrain() != nil
+}
 
 // OnAgents reports whether a word is for agents to execute.
 func (g *graph) OnAgents(word *statepb.OpenWord) bool {
 	step := g.Step(word.Step)
-	return word.Number != 0 && step.GetApprove() == nil && !Silences(step)
+	return word.Number != 0 && step.GetApprove() == nil && !ByController(step)
 }
 
 // Disconnects reports whether a step takes its agent away, so that silence is to be expected.

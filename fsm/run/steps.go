@@ -135,13 +135,13 @@ func (e editor) drop(word *statepb.OpenWord) {
 	e.Status.Words = slices.DeleteFunc(e.Status.Words, func(open *statepb.OpenWord) bool { return open == word })
 }
 
-// abandon drops what has not begun: ready steps, retries and approvals.
+// abandon drops what has not begun, or only waits: ready steps, retries, approvals and drains.
 func (e editor) abandon() {
 	for index, _, ok := e.ready.First(); ok; index, _, ok = e.ready.First() {
 		e.setReady(index, false)
 	}
 	for _, word := range slices.Clone(e.Status.Words) {
-		if word.Number == 0 || e.Step(word.Step).GetApprove() != nil {
+		if step := e.Step(word.Step); word.Number == 0 || step.GetApprove() != nil || step.GetDrain() != nil {
 			e.drop(word)
 			for _, outcome := range word.Previous {
 				e.fail(outcome)

@@ -22,8 +22,11 @@ import (
 const (
 	defaultMute = time.Hour
 	// muteTimeout is short because these steps wait only for an Alertmanager's answer.
-	muteTimeout  = time.Minute
-	defaultEvery = time.Second
+	muteTimeout = time.Minute
+	// drainTimeout is long because a drain under load takes twice the pool's pin_idle, and more.
+	drainTimeout   = 6 * time.Hour
+	undrainTimeout = 10 * time.Minute
+	defaultEvery   = time.Second
 )
 
 // kind is one thing that a step can do.
@@ -52,8 +55,8 @@ var (
 		{"approve", []string{"once", "timeout"}, 0, (*compiler).approve},
 		{"mute", []string{"timeout", "retry"}, muteTimeout, (*compiler).mute},
 		{"unmute", []string{"timeout", "retry"}, muteTimeout, (*compiler).unmute},
-		{"drain", optionKeys, 0, (*compiler).needsDispatcher},
-		{"undrain", optionKeys, 0, (*compiler).needsDispatcher},
+		{"drain", []string{"timeout", "retry"}, drainTimeout, (*compiler).drain},
+		{"undrain", []string{"timeout", "retry"}, undrainTimeout, (*compiler).undrain},
 		{"use", []string{"with", "user", "dir", "env"}, 0, nil},
 		{"sequence", groupOptions, 0, nil},
 		{"parallel", groupOptions, 0, nil},
@@ -64,6 +67,7 @@ var (
 	waitKeys    = []string{"for", "until", "every"}
 	rebootKeys  = []string{"command"}
 	approveKeys = []string{"message"}
+	drainKeys   = []string{"pool"}
 	muteKeys    = []string{"for", "comment"}
 )
 
@@ -272,6 +276,23 @@ func (c *compiler) unmute(_ place, n *yamldoc.Node, step *api.Step) {
 	step.Action = &api.Step_Unmute{Unmute: &api.UnmuteAction{}}
 }
 
-func (c *compiler) needsDispatcher(_ place, n *yamldoc.Node, _ *api.Step) {
-	c.errs.Addf(n.Pos, "drain and undrain act on a dispatcher's pools, and this version of Muster has no dispatcher; take the host out of service with a run or shell step")
+func (c *compiler) drain(at place, n *yamldoc.Node, step *api.Step) {
+	step.Action = &api.Step_Drain{Drain: c.pool(at, n, "drain")}
+}
+
+func (c *compiler) undrain(at place, n *yamldoc.Node, step *api.Step) {
+	step.Action = &api.Step_Undrain{Undrain: c.pool(at, n, "undrain")}
+}
+
+func (c *compiler) pool(at place, n *yamldoc.Node, what string) *api.DrainAction {
+	if n.Kind == yamldoc.Bool || !n.IsScalar() && n.Get("pool") == nil {
+		c.errs.Addf(n.Pos, "name the pool, as in `%s: billing`", what)
+		return &api.DrainAction{}
+	}
+	given := c.main(n, what, "pool", drainKeys)
+	name, known := c.constant(at, given, "pool")
+	if err := limits.CheckName("the pool's name", name); known && err != nil {
+		c.errs.Addf(given.Pos, "%v", err)
+	}
+	return &api.DrainAction{Pool: name}
 }

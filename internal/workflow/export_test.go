@@ -1,12 +1,10 @@
 package workflow
 
-import "slices"
-
 // Keys are those that the parser accepts, by the schema's name for their mapping.
 var Keys = map[string][]string{
 	"":     workflowKeys,
-	"step": slices.DeleteFunc(slices.Clone(stepKeys), func(key string) bool { return key == "drain" || key == "undrain" }),
+	"step": stepKeys,
 
 	"param": paramKeys, "rollout": rolloutKeys, "for_each": loopKeys, "retry": retryKeys, "alert": alertKeys, "script": scriptKeys,
-	"push": pushKeys, "wait": waitKeys, "reboot": rebootKeys, "approve": approveKeys, "mute": muteKeys,
+	"push": pushKeys, "wait": waitKeys, "reboot": rebootKeys, "approve": approveKeys, "mute": muteKeys, "drain": drainKeys,
 }

@@ -35,7 +35,7 @@ func TestMistakes(t *testing.T) {
 		{"steps: [{run: [x], on: '${{ host.name }}'}]", "", "1:24: on cannot depend on the host"},
 		{"steps: [{run: [x], env: {MUSTER_RUN: 1}}]", "", "1:26: variables that start with MUSTER_"},
 		{"steps: [{run: [x], env: {A=B: 1}}]", "", "cannot name an environment variable"},
-		{"steps: [{drain: {pool: web}}]", "", "1:17: drain and undrain act on a dispatcher's pools"},
+		{"steps: [{drain: true}]", "", "1:17: name the pool"},
 		{"steps: [{reboot: false}]", "", "1:18: write reboot: true"},
 		{"steps: [{wait: {for: 1s, until: x}}]", "", "1:16: wait takes either"},
 		{ok + "\nfinally: [{approve: true}]", "", "3:21: finally must end without"},

@@ -119,6 +119,8 @@ steps:
           - {id: j, restart_agent: true, needs: h}
   - {id: k, approve: {message: "Go?"}}
   - {id: l, mute: {for: 5m, comment: Patching}}
+  - {id: out, drain: {pool: billing}}
+  - {id: in, undrain: billing, timeout: 1m}
   - {id: m, use: greet, with: {}}
 finally:
   - {id: n, unmute: true, alert: true}

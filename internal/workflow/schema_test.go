@@ -72,7 +72,7 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 	texts := []string{everything, "steps: []", "name: x"}
 	for _, step := range []string{
 		"run: ls", "run: ['${{ host.name }}']", "shell: [x]", "script: app", "script: {args: []}", "push: {src: app}", "wait: 5", "wait: 1h 30m",
-		"wait: {}", "reboot: false", "reboot: ", "approve: Go?", "mute: 5m", "unmute: false", "drain: x", "parallel: []", "id: x", "run: [x], shell: x",
+		"wait: {}", "reboot: false", "reboot: ", "approve: Go?", "mute: 5m", "unmute: false", "drain: x", "undrain: true", "drain: {}", "parallel: []", "id: x", "run: [x], shell: x",
 		"run: [x], id: 7", "run: [x], id: a b", "run: [x], once: yes", "run: [x], retry: 3", "run: [x], for_each: []", "run: [x], env: {1: a}",
 	} {
 		texts = append(texts, "steps: [{"+step+"}]")

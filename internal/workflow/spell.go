@@ -71,6 +71,10 @@ func (r *recorder) action(step *api.Step, renamed map[string]string) (kind strin
 		return "approve", orTrue(mapping(key{"message", optional(escape(a.Approve.GetMessage()))}))
 	case *api.Step_Mute:
 		return "mute", flow(mapping(key{"for", duration(a.Mute.GetDuration())}, key{"comment", optional(escape(a.Mute.GetComment()))}))
+	case *api.Step_Drain:
+		return "drain", optional(escape(a.Drain.GetPool()))
+	case *api.Step_Undrain:
+		return "undrain", optional(escape(a.Undrain.GetPool()))
 	default:
 		return "unmute", plain(true)
 	}

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -14,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/client"
 	ct "github.com/muster-fleet/muster/cmd/muster/clustertest"
 	"github.com/muster-fleet/muster/cmd/muster/devcluster"
@@ -315,4 +318,46 @@ func TestDrainEndsWhenTheWorkerIsEmpty(t *testing.T) {
 		pool, err := p.Client.Pool(ct.Context(t), "p")
 		return ct.Want(err == nil && pool.Workers[0].Slots == pool.Workers[1].Slots && pool.Pins == 0, "%v, %v", pool, err)
 	})
+}
+
+func TestDrainSteps(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, devcluster.Options{Servers: 3, Hosts: 3}, 2)
+	p.apply(2, "pin_idle: 300ms")
+	d := p.dispatcher()
+	open, err := (&http.Client{Transport: d.via}).Get(d.url + "/stream?link=1")
+	ct.Check(t, err)
+	defer open.Body.Close()
+	file := ct.WriteFile(t, "w.yaml", "{name: w, steps: [{drain: p}, {shell: echo >> upgraded}], finally: [{undrain: p}]}")
+	awaitState := func(want api.Worker_State) {
+		ct.Eventually(t, func() error {
+			pool, err := p.Client.Pool(ct.Context(t), "p")
+			return ct.Want(err == nil && pool.Workers[0].State == want, "%v, %v", pool.GetWorkers(), err)
+		})
+	}
+	upgraded := filepath.Join(p.Hosts[0].WorkDir, "upgraded")
+
+	p.Run("run", "start", file, "--on", "host-3").Expect(1, "has no worker on host-3")
+	p.Run("run", "start", file, "--on", "host-1,host-2").Expect(1, "no healthy worker")
+
+	id := ct.Decode[struct{ ID string }](p.Run("run", "start", file, "--on", "host-1", "--detach", "-o", "json").Expect(0)).ID
+	awaitState(api.Worker_draining)
+	p.Run("run", "show", id).Expect(0, "live transactions to end in the pool p")
+	p.Run("run", "cancel", id).Expect(0)
+	awaitState(api.Worker_active)
+	p.Run("run", "watch", id).Expect(1, "cancelled")
+
+	// A resumption drains again, and a new controller goes on waiting.
+	p.Run("run", "resume", id).Expect(0)
+	awaitState(api.Worker_draining)
+	p.Leader().Kill()
+	awaitState(api.Worker_draining)
+	if _, err := os.Stat(upgraded); err == nil {
+		t.Fatal("the host was upgraded with a request in progress")
+	}
+	close(p.workers[0].endStreams)
+	p.Run("run", "watch", id).Expect(0)
+	_, err = os.Stat(upgraded)
+	ct.Check(t, err)
+	awaitState(api.Worker_active)
 }

@@ -39,6 +39,10 @@ func action(step *api.Step) string {
 		text = "approve " + oneLine(a.Approve.GetMessage())
 	case *api.Step_Mute:
 		text = "mute for " + Duration(a.Mute.GetDuration().AsDuration())
+	case *api.Step_Drain:
+		text = "drain from " + a.Drain.GetPool()
+	case *api.Step_Undrain:
+		text = "undrain in " + a.Undrain.GetPool()
 	case *api.Step_Unmute:
 		text = "unmute"
 	}

@@ -73,8 +73,8 @@ func (k *tracker) follow(r *run.Run) {
 			}
 			tally.word = word
 			tallies = append(tallies, tally)
-		case word.Number > k.lastWord && run.Silences(r.Step(word.Step)):
-			k.term.working.Go(func() { k.term.silence(r, word) })
+		case word.Number > k.lastWord && run.ByController(r.Step(word.Step)):
+			k.term.working.Go(func() { k.term.carryOut(r, word) })
 		}
 	}
 	k.lastWord = r.Status.LastWord
@@ -233,16 +233,19 @@ func (k *tracker) commitBarriers() {
 	}
 }
 
-// silence carries out a mute or unmute word, and commits its barrier.
-func (t *term) silence(r *run.Run, word *statepb.OpenWord) {
+// carryOut does the work of a word that is for the controller, and commits its barrier.
+func (t *term) carryOut(r *run.Run, word *statepb.OpenWord) {
 	step, hosts := r.Step(word.Step), r.Names(word.Hosts)
 	ctx, cancel := context.WithTimeout(t.ctx, cmp.Or(step.Timeout.AsDuration(), limits.SilenceTimeout))
 	defer cancel()
 	var err error
-	if mute := step.GetMute(); mute != nil {
-		err = t.silencer.Mute(ctx, r.Spec.Id, step.Id, hosts, mute)
-	} else {
+	switch {
+	case step.GetMute() != nil:
+		err = t.silencer.Mute(ctx, r.Spec.Id, step.Id, hosts, step.GetMute())
+	case step.GetUnmute() != nil:
 		err = t.silencer.Unmute(ctx, r.Spec.Id, hosts)
+	default:
+		err = t.drain(ctx, r, word)
 	}
 	barrier := &statepb.Barrier{Run: r.Spec.Id, Word: word.Number}
 	if err != nil {
