@@ -27,6 +27,12 @@ demo: build
 	go build -o bin/demo ./examples/demo
 	bin/demo
 
+.PHONY: demo-billing
+demo-billing: build
+	go build -o bin/billing-service ./examples/billing/service
+	go build -o bin/billing ./examples/billing
+	bin/billing
+
 test:
 	go test ./...
 
