@@ -30,6 +30,7 @@ const (
 	clocks
 	agents
 	clients
+	dispatchers
 )
 
 // fault is named by its place and effect. It heals what it broke before it returns.
@@ -51,7 +52,7 @@ func outage(name string, inject func(*strike) error) fault {
 }
 
 // All lists the nemeses.
-var All = []Nemesis{kill, pause, partition, slow, disk, power, clock, restart, snapshot, agentFaults, clientFaults}
+var All = []Nemesis{kill, pause, partition, slow, disk, power, clock, restart, snapshot, agentFaults, clientFaults, dispatcherFaults}
 
 // strike is one injection of a fault.
 type strike struct {

@@ -41,7 +41,7 @@ func (s *strike) sever(cuts ...cut) (err error) {
 // Clients that still reach a deposed leader are the ones that could be told something stale.
 func (s *strike) side(choose choice) (side, rest []*testbed.Node) {
 	side = slices.Clone(choose(s))
-	for _, group := range [][]*testbed.Node{s.Clients, s.Hosts} {
+	for _, group := range [][]*testbed.Node{s.Clients, s.Hosts, s.Dispatchers} {
 		for i, node := range group {
 			if slices.Contains(side, s.Servers[i%len(s.Servers)]) {
 				side = append(side, node)

@@ -43,6 +43,14 @@ var clientFaults = Nemesis{Name: "client", layer: clients, faults: []fault{
 	long("freeze clients", frozen(someClients)),
 }}
 
+var dispatcherFaults = Nemesis{Name: "dispatcher", Needs: testbed.Needs{Dispatchers: true}, layer: dispatchers, faults: []fault{
+	brief("kill dispatcher", killed(dispatcher)),
+	long("freeze dispatcher", frozen(dispatcher)),
+	brief("stop dispatcher", stopped(dispatcher)),
+}}
+
+func dispatcher(s *strike) []*testbed.Node { return s.some(s.Dispatchers, 1) }
+
 func someAgents(s *strike) []*testbed.Node { return s.some(s.Hosts, 1+s.random.IntN(len(s.Hosts)/2)) }
 
 func relay(s *strike) []*testbed.Node { return s.some(s.Hosts[:testbed.RelayCount], 1) }

@@ -95,4 +95,18 @@ var All = []Mutant{
 		from: "Revision: s.revision,",
 		to:   "",
 	},
+	{
+		// A slot changes owner without pinning the codes that are live in it.
+		Name: "move-without-pins", Workload: "dispatch", Nemesis: "restart", Check: "live codes keep their worker",
+		file: "internal/routing/table.go",
+		from: "case own.next != nil:",
+		to:   "case false:",
+	},
+	{
+		// A rider's pin is used before the other dispatchers have it.
+		Name: "unsettled-rider", Workload: "dispatch", Nemesis: "partition", Check: "live codes keep their worker",
+		file: "fsm/pool/pins.go",
+		from: "if c.Kind == api.PinClaim_ride {",
+		to:   "if false {",
+	},
 }

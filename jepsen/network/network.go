@@ -22,6 +22,9 @@ const (
 	slowTable  = "100"
 )
 
+// Hub is the address of this process, which no Cut takes from anybody.
+const Hub = router
+
 // Network is a star of namespaces around this process. Add must not run beside other methods.
 type Network struct {
 	addresses map[string]string

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/cmd/muster/devcluster"
 	"github.com/muster-fleet/muster/jepsen/network"
 )
@@ -35,11 +36,13 @@ type Needs struct {
 	Agents bool
 	// Snapshots makes servers compact their logs about every second.
 	Snapshots bool
+	// Dispatchers makes a pool, and starts its dispatchers.
+	Dispatchers bool
 }
 
 // And returns what meets both needs.
 func (n Needs) And(other Needs) Needs {
-	return Needs{n.Network || other.Network, n.Hooks || other.Hooks, n.Agents || other.Agents, n.Snapshots || other.Snapshots}
+	return Needs{n.Network || other.Network, n.Hooks || other.Hooks, n.Agents || other.Agents, n.Snapshots || other.Snapshots, n.Dispatchers || other.Dispatchers}
 }
 
 // HostNames are those of the agents, in order.
@@ -55,6 +58,9 @@ type Bed struct {
 	*devcluster.Cluster
 	// Clients has one process for each server.
 	Clients []*Node
+	// Dispatchers serve Pool, whose workers a workload may start at its addresses.
+	Dispatchers []*Node
+	Pool        *api.PoolSpec
 	// Network is nil unless it was asked for.
 	Network *network.Network
 
@@ -86,10 +92,14 @@ func Start(ctx context.Context, binary string, servers int, needs Needs) (*Bed, 
 		return nil, err
 	}
 	if needs.Agents {
-		if err := b.startAgents(ctx); err != nil {
-			b.Close()
-			return nil, err
-		}
+		err = b.startAgents(ctx)
+	}
+	if needs.Dispatchers && err == nil {
+		err = b.startDispatchers(ctx, binary)
+	}
+	if err != nil {
+		b.Close()
+		return nil, err
 	}
 	return b, nil
 }
@@ -98,6 +108,9 @@ func (b *Bed) place(servers int, needs Needs) (err error) {
 	names := slices.Concat(numbered("server", servers), numbered("client", servers))
 	if needs.Agents {
 		names = append(names, HostNames...)
+	}
+	if needs.Dispatchers {
+		names = append(names, dispatcherNames...)
 	}
 	if needs.Network {
 		if b.Network, err = network.New(); err != nil {
@@ -119,14 +132,22 @@ func (b *Bed) place(servers int, needs Needs) (err error) {
 	return nil
 }
 
+// reserve returns a free address at an IP, or with none, on loopback.
+func (b *Bed) reserve(ip string) (string, error) {
+	port, reservation, err := devcluster.ReservePort()
+	if err != nil {
+		return "", err
+	}
+	b.reservations = append(b.reservations, reservation)
+	return net.JoinHostPort(cmp.Or(ip, "127.0.0.1"), port), nil
+}
+
 func (b *Bed) startAgents(ctx context.Context) error {
 	for _, name := range HostNames[:RelayCount] {
-		port, reservation, err := devcluster.ReservePort()
+		address, err := b.reserve(b.places[name].IP)
 		if err != nil {
 			return err
 		}
-		b.reservations = append(b.reservations, reservation)
-		address := net.JoinHostPort(cmp.Or(b.places[name].IP, "127.0.0.1"), port)
 		if _, err := b.AddHosts(ctx, 1, "--relay", "--relay-listen", address); err != nil {
 			return err
 		}
@@ -160,7 +181,7 @@ func (b *Bed) StopClients() {
 }
 
 // All returns every process.
-func (b *Bed) All() []*Node { return slices.Concat(b.Nodes(), b.Clients) }
+func (b *Bed) All() []*Node { return slices.Concat(b.Nodes(), b.Clients, b.Dispatchers) }
 
 // Strike notes that a fault is aimed at the nodes.
 func (b *Bed) Strike(nodes ...*Node) {
@@ -223,7 +244,7 @@ func (b *Bed) noteCrashes() {
 
 // Close kills every process.
 func (b *Bed) Close() {
-	for _, node := range b.Clients {
+	for _, node := range slices.Concat(b.Clients, b.Dispatchers) {
 		node.Kill()
 	}
 	b.Kill()

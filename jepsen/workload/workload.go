@@ -15,7 +15,7 @@ import (
 )
 
 // All lists the workloads.
-var All = []Workload{lockWorkload, hostsWorkload, runWorkload, configWorkload, watchWorkload}
+var All = []Workload{lockWorkload, hostsWorkload, runWorkload, configWorkload, watchWorkload, dispatchWorkload}
 
 // Workload is traffic, and the judge of what it saw. All its functions run in the run's folder.
 type Workload struct {
