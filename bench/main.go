@@ -34,6 +34,7 @@ var groups = []group{
 	{"detect", detect},
 	{"rollout", rollout},
 	{"scale", scale},
+	{"dispatch", dispatch},
 	{"saturation", saturation},
 }
 
