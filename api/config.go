@@ -78,8 +78,9 @@ func unmarshalWithEdits(data []byte, request proto.Message, edits *[]*ConfigEdit
 		return err
 	}
 	var plain []struct {
-		Op, Path string
-		Value    json.RawMessage
+		Op, Path, Where, Anchor string
+		Existing                uint32
+		Value                   json.RawMessage
 	}
 	if list, ok := fields["edits"]; ok {
 		decoder := json.NewDecoder(bytes.NewReader(list))
@@ -101,7 +102,11 @@ func unmarshalWithEdits(data []byte, request proto.Message, edits *[]*ConfigEdit
 		if !known && e.Op != "" {
 			return Errorf(Error_invalid, "unknown op %q; use merge, replace, create, delete or remove", e.Op)
 		}
-		edit := &ConfigEdit{Op: ConfigEdit_Op(op), Path: e.Path}
+		where, known := ConfigEdit_Where_value[e.Where]
+		if !known && e.Where != "" {
+			return Errorf(Error_invalid, "unknown where %q; use first, last, before or after", e.Where)
+		}
+		edit := &ConfigEdit{Op: ConfigEdit_Op(op), Path: e.Path, Where: ConfigEdit_Where(where), Anchor: e.Anchor, Existing: e.Existing}
 		if e.Value != nil {
 			edit.Value = &ConfigValue{Json: e.Value}
 		}

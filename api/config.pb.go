@@ -83,6 +83,63 @@ func (ConfigEdit_Op) EnumDescriptor() ([]byte, []int) {
 	return file_muster_v1_config_proto_rawDescGZIP(), []int{1, 0}
 }
 
+// Where in its list an item goes.
+type ConfigEdit_Where int32
+
+const (
+	// Where it is, or last if it is new.
+	ConfigEdit_in_place ConfigEdit_Where = 0
+	ConfigEdit_first    ConfigEdit_Where = 1
+	ConfigEdit_last     ConfigEdit_Where = 2
+	ConfigEdit_before   ConfigEdit_Where = 3
+	ConfigEdit_after    ConfigEdit_Where = 4
+)
+
+// Enum value maps for ConfigEdit_Where.
+var (
+	ConfigEdit_Where_name = map[int32]string{
+		0: "in_place",
+		1: "first",
+		2: "last",
+		3: "before",
+		4: "after",
+	}
+	ConfigEdit_Where_value = map[string]int32{
+		"in_place": 0,
+		"first":    1,
+		"last":     2,
+		"before":   3,
+		"after":    4,
+	}
+)
+
+func (x ConfigEdit_Where) Enum() *ConfigEdit_Where {
+	p := new(ConfigEdit_Where)
+	*p = x
+	return p
+}
+
+func (x ConfigEdit_Where) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ConfigEdit_Where) Descriptor() protoreflect.EnumDescriptor {
+	return file_muster_v1_config_proto_enumTypes[1].Descriptor()
+}
+
+func (ConfigEdit_Where) Type() protoreflect.EnumType {
+	return &file_muster_v1_config_proto_enumTypes[1]
+}
+
+func (x ConfigEdit_Where) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ConfigEdit_Where.Descriptor instead.
+func (ConfigEdit_Where) EnumDescriptor() ([]byte, []int) {
+	return file_muster_v1_config_proto_rawDescGZIP(), []int{1, 1}
+}
+
 type StoreLock_State int32
 
 const (
@@ -116,11 +173,11 @@ func (x StoreLock_State) String() string {
 }
 
 func (StoreLock_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_muster_v1_config_proto_enumTypes[1].Descriptor()
+	return file_muster_v1_config_proto_enumTypes[2].Descriptor()
 }
 
 func (StoreLock_State) Type() protoreflect.EnumType {
-	return &file_muster_v1_config_proto_enumTypes[1]
+	return &file_muster_v1_config_proto_enumTypes[2]
 }
 
 func (x StoreLock_State) Number() protoreflect.EnumNumber {
@@ -182,8 +239,13 @@ type ConfigEdit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Op    ConfigEdit_Op          `protobuf:"varint,1,opt,name=op,proto3,enum=muster.v1.ConfigEdit_Op" json:"op,omitempty"`
 	// Such as /web/replicas, /hosts/0 or /users[name=ada]/role.
-	Path          string       `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	Value         *ConfigValue `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Path  string           `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Value *ConfigValue     `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Where ConfigEdit_Where `protobuf:"varint,4,opt,name=where,proto3,enum=muster.v1.ConfigEdit_Where" json:"where,omitempty"`
+	// The item to go before or after, such as [name=ada] or 0.
+	Anchor string `protobuf:"bytes,5,opt,name=anchor,proto3" json:"anchor,omitempty"`
+	// This many steps of the path must lead to a node that exists already.
+	Existing      uint32 `protobuf:"varint,6,opt,name=existing,proto3" json:"existing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -237,6 +299,27 @@ func (x *ConfigEdit) GetValue() *ConfigValue {
 		return x.Value
 	}
 	return nil
+}
+
+func (x *ConfigEdit) GetWhere() ConfigEdit_Where {
+	if x != nil {
+		return x.Where
+	}
+	return ConfigEdit_in_place
+}
+
+func (x *ConfigEdit) GetAnchor() string {
+	if x != nil {
+		return x.Anchor
+	}
+	return ""
+}
+
+func (x *ConfigEdit) GetExisting() uint32 {
+	if x != nil {
+		return x.Existing
+	}
+	return 0
 }
 
 // ConfigChange is one difference. Changes apply in order: the positions in one count the items
@@ -2006,12 +2089,15 @@ const file_muster_v1_config_proto_rawDesc = "" +
 	"\n" +
 	"\x16muster/v1/config.proto\x12\tmuster.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15muster/v1/error.proto\x1a\x14muster/v1/lock.proto\x1a\x14muster/v1/rule.proto\"!\n" +
 	"\vConfigValue\x12\x12\n" +
-	"\x04json\x18\x01 \x01(\fR\x04json\"\xba\x01\n" +
+	"\x04json\x18\x01 \x01(\fR\x04json\"\xe4\x02\n" +
 	"\n" +
 	"ConfigEdit\x12(\n" +
 	"\x02op\x18\x01 \x01(\x0e2\x18.muster.v1.ConfigEdit.OpR\x02op\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12,\n" +
-	"\x05value\x18\x03 \x01(\v2\x16.muster.v1.ConfigValueR\x05value\"@\n" +
+	"\x05value\x18\x03 \x01(\v2\x16.muster.v1.ConfigValueR\x05value\x121\n" +
+	"\x05where\x18\x04 \x01(\x0e2\x1b.muster.v1.ConfigEdit.WhereR\x05where\x12\x16\n" +
+	"\x06anchor\x18\x05 \x01(\tR\x06anchor\x12\x1a\n" +
+	"\bexisting\x18\x06 \x01(\rR\bexisting\"@\n" +
 	"\x02Op\x12\t\n" +
 	"\x05merge\x10\x00\x12\v\n" +
 	"\areplace\x10\x01\x12\n" +
@@ -2020,7 +2106,14 @@ const file_muster_v1_config_proto_rawDesc = "" +
 	"\n" +
 	"\x06delete\x10\x03\x12\n" +
 	"\n" +
-	"\x06remove\x10\x04\"\xae\x01\n" +
+	"\x06remove\x10\x04\"A\n" +
+	"\x05Where\x12\f\n" +
+	"\bin_place\x10\x00\x12\t\n" +
+	"\x05first\x10\x01\x12\b\n" +
+	"\x04last\x10\x02\x12\n" +
+	"\n" +
+	"\x06before\x10\x03\x12\t\n" +
+	"\x05after\x10\x04\"\xae\x01\n" +
 	"\fConfigChange\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12.\n" +
 	"\x06before\x18\x02 \x01(\v2\x16.muster.v1.ConfigValueR\x06before\x12,\n" +
@@ -2192,121 +2285,123 @@ func file_muster_v1_config_proto_rawDescGZIP() []byte {
 	return file_muster_v1_config_proto_rawDescData
 }
 
-var file_muster_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_muster_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_muster_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_muster_v1_config_proto_goTypes = []any{
 	(ConfigEdit_Op)(0),              // 0: muster.v1.ConfigEdit.Op
-	(StoreLock_State)(0),            // 1: muster.v1.StoreLock.State
-	(*ConfigValue)(nil),             // 2: muster.v1.ConfigValue
-	(*ConfigEdit)(nil),              // 3: muster.v1.ConfigEdit
-	(*ConfigChange)(nil),            // 4: muster.v1.ConfigChange
-	(*ConfigDiff)(nil),              // 5: muster.v1.ConfigDiff
-	(*ConfigRevision)(nil),          // 6: muster.v1.ConfigRevision
-	(*ConfigCommit)(nil),            // 7: muster.v1.ConfigCommit
-	(*CommitOptions)(nil),           // 8: muster.v1.CommitOptions
-	(*StoreLock)(nil),               // 9: muster.v1.StoreLock
-	(*Store)(nil),                   // 10: muster.v1.Store
-	(*ConfigCapabilities)(nil),      // 11: muster.v1.ConfigCapabilities
-	(*ListStoresRequest)(nil),       // 12: muster.v1.ListStoresRequest
-	(*ListStoresResponse)(nil),      // 13: muster.v1.ListStoresResponse
-	(*StoreRequest)(nil),            // 14: muster.v1.StoreRequest
-	(*GetConfigRequest)(nil),        // 15: muster.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),       // 16: muster.v1.GetConfigResponse
-	(*WriteConfigRequest)(nil),      // 17: muster.v1.WriteConfigRequest
-	(*ConfirmConfigRequest)(nil),    // 18: muster.v1.ConfirmConfigRequest
-	(*DiffConfigRequest)(nil),       // 19: muster.v1.DiffConfigRequest
-	(*ConfigHistoryRequest)(nil),    // 20: muster.v1.ConfigHistoryRequest
-	(*ConfigHistoryResponse)(nil),   // 21: muster.v1.ConfigHistoryResponse
-	(*WatchConfigRequest)(nil),      // 22: muster.v1.WatchConfigRequest
-	(*ConfigUpdate)(nil),            // 23: muster.v1.ConfigUpdate
-	(*LockStoreRequest)(nil),        // 24: muster.v1.LockStoreRequest
-	(*AwaitStoreLockRequest)(nil),   // 25: muster.v1.AwaitStoreLockRequest
-	(*UnlockStoreRequest)(nil),      // 26: muster.v1.UnlockStoreRequest
-	(*EditCandidateRequest)(nil),    // 27: muster.v1.EditCandidateRequest
-	(*CommitCandidateRequest)(nil),  // 28: muster.v1.CommitCandidateRequest
-	(*DiscardCandidateRequest)(nil), // 29: muster.v1.DiscardCandidateRequest
-	(*Store_Unconfirmed)(nil),       // 30: muster.v1.Store.Unconfirmed
-	(*timestamppb.Timestamp)(nil),   // 31: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),     // 32: google.protobuf.Duration
-	(*Error)(nil),                   // 33: muster.v1.Error
-	(*Claim)(nil),                   // 34: muster.v1.Claim
+	(ConfigEdit_Where)(0),           // 1: muster.v1.ConfigEdit.Where
+	(StoreLock_State)(0),            // 2: muster.v1.StoreLock.State
+	(*ConfigValue)(nil),             // 3: muster.v1.ConfigValue
+	(*ConfigEdit)(nil),              // 4: muster.v1.ConfigEdit
+	(*ConfigChange)(nil),            // 5: muster.v1.ConfigChange
+	(*ConfigDiff)(nil),              // 6: muster.v1.ConfigDiff
+	(*ConfigRevision)(nil),          // 7: muster.v1.ConfigRevision
+	(*ConfigCommit)(nil),            // 8: muster.v1.ConfigCommit
+	(*CommitOptions)(nil),           // 9: muster.v1.CommitOptions
+	(*StoreLock)(nil),               // 10: muster.v1.StoreLock
+	(*Store)(nil),                   // 11: muster.v1.Store
+	(*ConfigCapabilities)(nil),      // 12: muster.v1.ConfigCapabilities
+	(*ListStoresRequest)(nil),       // 13: muster.v1.ListStoresRequest
+	(*ListStoresResponse)(nil),      // 14: muster.v1.ListStoresResponse
+	(*StoreRequest)(nil),            // 15: muster.v1.StoreRequest
+	(*GetConfigRequest)(nil),        // 16: muster.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),       // 17: muster.v1.GetConfigResponse
+	(*WriteConfigRequest)(nil),      // 18: muster.v1.WriteConfigRequest
+	(*ConfirmConfigRequest)(nil),    // 19: muster.v1.ConfirmConfigRequest
+	(*DiffConfigRequest)(nil),       // 20: muster.v1.DiffConfigRequest
+	(*ConfigHistoryRequest)(nil),    // 21: muster.v1.ConfigHistoryRequest
+	(*ConfigHistoryResponse)(nil),   // 22: muster.v1.ConfigHistoryResponse
+	(*WatchConfigRequest)(nil),      // 23: muster.v1.WatchConfigRequest
+	(*ConfigUpdate)(nil),            // 24: muster.v1.ConfigUpdate
+	(*LockStoreRequest)(nil),        // 25: muster.v1.LockStoreRequest
+	(*AwaitStoreLockRequest)(nil),   // 26: muster.v1.AwaitStoreLockRequest
+	(*UnlockStoreRequest)(nil),      // 27: muster.v1.UnlockStoreRequest
+	(*EditCandidateRequest)(nil),    // 28: muster.v1.EditCandidateRequest
+	(*CommitCandidateRequest)(nil),  // 29: muster.v1.CommitCandidateRequest
+	(*DiscardCandidateRequest)(nil), // 30: muster.v1.DiscardCandidateRequest
+	(*Store_Unconfirmed)(nil),       // 31: muster.v1.Store.Unconfirmed
+	(*timestamppb.Timestamp)(nil),   // 32: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),     // 33: google.protobuf.Duration
+	(*Error)(nil),                   // 34: muster.v1.Error
+	(*Claim)(nil),                   // 35: muster.v1.Claim
 }
 var file_muster_v1_config_proto_depIdxs = []int32{
 	0,  // 0: muster.v1.ConfigEdit.op:type_name -> muster.v1.ConfigEdit.Op
-	2,  // 1: muster.v1.ConfigEdit.value:type_name -> muster.v1.ConfigValue
-	2,  // 2: muster.v1.ConfigChange.before:type_name -> muster.v1.ConfigValue
-	2,  // 3: muster.v1.ConfigChange.after:type_name -> muster.v1.ConfigValue
-	4,  // 4: muster.v1.ConfigDiff.changes:type_name -> muster.v1.ConfigChange
-	31, // 5: muster.v1.ConfigRevision.time:type_name -> google.protobuf.Timestamp
-	32, // 6: muster.v1.ConfigCommit.confirm_within:type_name -> google.protobuf.Duration
-	9,  // 7: muster.v1.ConfigCommit.waiting:type_name -> muster.v1.StoreLock
-	32, // 8: muster.v1.CommitOptions.confirm_within:type_name -> google.protobuf.Duration
-	1,  // 9: muster.v1.StoreLock.state:type_name -> muster.v1.StoreLock.State
-	33, // 10: muster.v1.StoreLock.cause:type_name -> muster.v1.Error
-	7,  // 11: muster.v1.StoreLock.commit:type_name -> muster.v1.ConfigCommit
-	6,  // 12: muster.v1.Store.commit:type_name -> muster.v1.ConfigRevision
-	34, // 13: muster.v1.Store.holder:type_name -> muster.v1.Claim
-	34, // 14: muster.v1.Store.waiters:type_name -> muster.v1.Claim
-	30, // 15: muster.v1.Store.unconfirmed:type_name -> muster.v1.Store.Unconfirmed
-	10, // 16: muster.v1.ListStoresResponse.stores:type_name -> muster.v1.Store
-	2,  // 17: muster.v1.GetConfigResponse.value:type_name -> muster.v1.ConfigValue
-	3,  // 18: muster.v1.WriteConfigRequest.edits:type_name -> muster.v1.ConfigEdit
-	8,  // 19: muster.v1.WriteConfigRequest.options:type_name -> muster.v1.CommitOptions
-	32, // 20: muster.v1.WriteConfigRequest.wait:type_name -> google.protobuf.Duration
-	6,  // 21: muster.v1.ConfigHistoryResponse.revisions:type_name -> muster.v1.ConfigRevision
-	31, // 22: muster.v1.ConfigUpdate.time:type_name -> google.protobuf.Timestamp
-	4,  // 23: muster.v1.ConfigUpdate.changes:type_name -> muster.v1.ConfigChange
-	2,  // 24: muster.v1.ConfigUpdate.value:type_name -> muster.v1.ConfigValue
-	32, // 25: muster.v1.LockStoreRequest.timeout:type_name -> google.protobuf.Duration
-	3,  // 26: muster.v1.LockStoreRequest.edits:type_name -> muster.v1.ConfigEdit
-	32, // 27: muster.v1.LockStoreRequest.wait:type_name -> google.protobuf.Duration
-	1,  // 28: muster.v1.AwaitStoreLockRequest.state:type_name -> muster.v1.StoreLock.State
-	3,  // 29: muster.v1.EditCandidateRequest.edits:type_name -> muster.v1.ConfigEdit
-	8,  // 30: muster.v1.CommitCandidateRequest.options:type_name -> muster.v1.CommitOptions
-	32, // 31: muster.v1.Store.Unconfirmed.time_left:type_name -> google.protobuf.Duration
-	11, // 32: muster.v1.Configs.NegotiateConfig:input_type -> muster.v1.ConfigCapabilities
-	12, // 33: muster.v1.Configs.ListStores:input_type -> muster.v1.ListStoresRequest
-	14, // 34: muster.v1.Configs.GetStore:input_type -> muster.v1.StoreRequest
-	14, // 35: muster.v1.Configs.DropStore:input_type -> muster.v1.StoreRequest
-	15, // 36: muster.v1.Configs.GetConfig:input_type -> muster.v1.GetConfigRequest
-	17, // 37: muster.v1.Configs.WriteConfig:input_type -> muster.v1.WriteConfigRequest
-	17, // 38: muster.v1.Configs.PreviewConfig:input_type -> muster.v1.WriteConfigRequest
-	18, // 39: muster.v1.Configs.ConfirmConfig:input_type -> muster.v1.ConfirmConfigRequest
-	19, // 40: muster.v1.Configs.DiffConfig:input_type -> muster.v1.DiffConfigRequest
-	20, // 41: muster.v1.Configs.ConfigHistory:input_type -> muster.v1.ConfigHistoryRequest
-	22, // 42: muster.v1.Configs.WatchConfig:input_type -> muster.v1.WatchConfigRequest
-	24, // 43: muster.v1.Configs.LockStore:input_type -> muster.v1.LockStoreRequest
-	25, // 44: muster.v1.Configs.AwaitStoreLock:input_type -> muster.v1.AwaitStoreLockRequest
-	26, // 45: muster.v1.Configs.UnlockStore:input_type -> muster.v1.UnlockStoreRequest
-	14, // 46: muster.v1.Configs.ForceUnlockStore:input_type -> muster.v1.StoreRequest
-	27, // 47: muster.v1.Configs.EditCandidate:input_type -> muster.v1.EditCandidateRequest
-	28, // 48: muster.v1.Configs.ValidateCandidate:input_type -> muster.v1.CommitCandidateRequest
-	28, // 49: muster.v1.Configs.CommitCandidate:input_type -> muster.v1.CommitCandidateRequest
-	29, // 50: muster.v1.Configs.DiscardCandidate:input_type -> muster.v1.DiscardCandidateRequest
-	11, // 51: muster.v1.Configs.NegotiateConfig:output_type -> muster.v1.ConfigCapabilities
-	13, // 52: muster.v1.Configs.ListStores:output_type -> muster.v1.ListStoresResponse
-	10, // 53: muster.v1.Configs.GetStore:output_type -> muster.v1.Store
-	10, // 54: muster.v1.Configs.DropStore:output_type -> muster.v1.Store
-	16, // 55: muster.v1.Configs.GetConfig:output_type -> muster.v1.GetConfigResponse
-	7,  // 56: muster.v1.Configs.WriteConfig:output_type -> muster.v1.ConfigCommit
-	5,  // 57: muster.v1.Configs.PreviewConfig:output_type -> muster.v1.ConfigDiff
-	7,  // 58: muster.v1.Configs.ConfirmConfig:output_type -> muster.v1.ConfigCommit
-	5,  // 59: muster.v1.Configs.DiffConfig:output_type -> muster.v1.ConfigDiff
-	21, // 60: muster.v1.Configs.ConfigHistory:output_type -> muster.v1.ConfigHistoryResponse
-	23, // 61: muster.v1.Configs.WatchConfig:output_type -> muster.v1.ConfigUpdate
-	9,  // 62: muster.v1.Configs.LockStore:output_type -> muster.v1.StoreLock
-	9,  // 63: muster.v1.Configs.AwaitStoreLock:output_type -> muster.v1.StoreLock
-	9,  // 64: muster.v1.Configs.UnlockStore:output_type -> muster.v1.StoreLock
-	10, // 65: muster.v1.Configs.ForceUnlockStore:output_type -> muster.v1.Store
-	9,  // 66: muster.v1.Configs.EditCandidate:output_type -> muster.v1.StoreLock
-	5,  // 67: muster.v1.Configs.ValidateCandidate:output_type -> muster.v1.ConfigDiff
-	7,  // 68: muster.v1.Configs.CommitCandidate:output_type -> muster.v1.ConfigCommit
-	9,  // 69: muster.v1.Configs.DiscardCandidate:output_type -> muster.v1.StoreLock
-	51, // [51:70] is the sub-list for method output_type
-	32, // [32:51] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	3,  // 1: muster.v1.ConfigEdit.value:type_name -> muster.v1.ConfigValue
+	1,  // 2: muster.v1.ConfigEdit.where:type_name -> muster.v1.ConfigEdit.Where
+	3,  // 3: muster.v1.ConfigChange.before:type_name -> muster.v1.ConfigValue
+	3,  // 4: muster.v1.ConfigChange.after:type_name -> muster.v1.ConfigValue
+	5,  // 5: muster.v1.ConfigDiff.changes:type_name -> muster.v1.ConfigChange
+	32, // 6: muster.v1.ConfigRevision.time:type_name -> google.protobuf.Timestamp
+	33, // 7: muster.v1.ConfigCommit.confirm_within:type_name -> google.protobuf.Duration
+	10, // 8: muster.v1.ConfigCommit.waiting:type_name -> muster.v1.StoreLock
+	33, // 9: muster.v1.CommitOptions.confirm_within:type_name -> google.protobuf.Duration
+	2,  // 10: muster.v1.StoreLock.state:type_name -> muster.v1.StoreLock.State
+	34, // 11: muster.v1.StoreLock.cause:type_name -> muster.v1.Error
+	8,  // 12: muster.v1.StoreLock.commit:type_name -> muster.v1.ConfigCommit
+	7,  // 13: muster.v1.Store.commit:type_name -> muster.v1.ConfigRevision
+	35, // 14: muster.v1.Store.holder:type_name -> muster.v1.Claim
+	35, // 15: muster.v1.Store.waiters:type_name -> muster.v1.Claim
+	31, // 16: muster.v1.Store.unconfirmed:type_name -> muster.v1.Store.Unconfirmed
+	11, // 17: muster.v1.ListStoresResponse.stores:type_name -> muster.v1.Store
+	3,  // 18: muster.v1.GetConfigResponse.value:type_name -> muster.v1.ConfigValue
+	4,  // 19: muster.v1.WriteConfigRequest.edits:type_name -> muster.v1.ConfigEdit
+	9,  // 20: muster.v1.WriteConfigRequest.options:type_name -> muster.v1.CommitOptions
+	33, // 21: muster.v1.WriteConfigRequest.wait:type_name -> google.protobuf.Duration
+	7,  // 22: muster.v1.ConfigHistoryResponse.revisions:type_name -> muster.v1.ConfigRevision
+	32, // 23: muster.v1.ConfigUpdate.time:type_name -> google.protobuf.Timestamp
+	5,  // 24: muster.v1.ConfigUpdate.changes:type_name -> muster.v1.ConfigChange
+	3,  // 25: muster.v1.ConfigUpdate.value:type_name -> muster.v1.ConfigValue
+	33, // 26: muster.v1.LockStoreRequest.timeout:type_name -> google.protobuf.Duration
+	4,  // 27: muster.v1.LockStoreRequest.edits:type_name -> muster.v1.ConfigEdit
+	33, // 28: muster.v1.LockStoreRequest.wait:type_name -> google.protobuf.Duration
+	2,  // 29: muster.v1.AwaitStoreLockRequest.state:type_name -> muster.v1.StoreLock.State
+	4,  // 30: muster.v1.EditCandidateRequest.edits:type_name -> muster.v1.ConfigEdit
+	9,  // 31: muster.v1.CommitCandidateRequest.options:type_name -> muster.v1.CommitOptions
+	33, // 32: muster.v1.Store.Unconfirmed.time_left:type_name -> google.protobuf.Duration
+	12, // 33: muster.v1.Configs.NegotiateConfig:input_type -> muster.v1.ConfigCapabilities
+	13, // 34: muster.v1.Configs.ListStores:input_type -> muster.v1.ListStoresRequest
+	15, // 35: muster.v1.Configs.GetStore:input_type -> muster.v1.StoreRequest
+	15, // 36: muster.v1.Configs.DropStore:input_type -> muster.v1.StoreRequest
+	16, // 37: muster.v1.Configs.GetConfig:input_type -> muster.v1.GetConfigRequest
+	18, // 38: muster.v1.Configs.WriteConfig:input_type -> muster.v1.WriteConfigRequest
+	18, // 39: muster.v1.Configs.PreviewConfig:input_type -> muster.v1.WriteConfigRequest
+	19, // 40: muster.v1.Configs.ConfirmConfig:input_type -> muster.v1.ConfirmConfigRequest
+	20, // 41: muster.v1.Configs.DiffConfig:input_type -> muster.v1.DiffConfigRequest
+	21, // 42: muster.v1.Configs.ConfigHistory:input_type -> muster.v1.ConfigHistoryRequest
+	23, // 43: muster.v1.Configs.WatchConfig:input_type -> muster.v1.WatchConfigRequest
+	25, // 44: muster.v1.Configs.LockStore:input_type -> muster.v1.LockStoreRequest
+	26, // 45: muster.v1.Configs.AwaitStoreLock:input_type -> muster.v1.AwaitStoreLockRequest
+	27, // 46: muster.v1.Configs.UnlockStore:input_type -> muster.v1.UnlockStoreRequest
+	15, // 47: muster.v1.Configs.ForceUnlockStore:input_type -> muster.v1.StoreRequest
+	28, // 48: muster.v1.Configs.EditCandidate:input_type -> muster.v1.EditCandidateRequest
+	29, // 49: muster.v1.Configs.ValidateCandidate:input_type -> muster.v1.CommitCandidateRequest
+	29, // 50: muster.v1.Configs.CommitCandidate:input_type -> muster.v1.CommitCandidateRequest
+	30, // 51: muster.v1.Configs.DiscardCandidate:input_type -> muster.v1.DiscardCandidateRequest
+	12, // 52: muster.v1.Configs.NegotiateConfig:output_type -> muster.v1.ConfigCapabilities
+	14, // 53: muster.v1.Configs.ListStores:output_type -> muster.v1.ListStoresResponse
+	11, // 54: muster.v1.Configs.GetStore:output_type -> muster.v1.Store
+	11, // 55: muster.v1.Configs.DropStore:output_type -> muster.v1.Store
+	17, // 56: muster.v1.Configs.GetConfig:output_type -> muster.v1.GetConfigResponse
+	8,  // 57: muster.v1.Configs.WriteConfig:output_type -> muster.v1.ConfigCommit
+	6,  // 58: muster.v1.Configs.PreviewConfig:output_type -> muster.v1.ConfigDiff
+	8,  // 59: muster.v1.Configs.ConfirmConfig:output_type -> muster.v1.ConfigCommit
+	6,  // 60: muster.v1.Configs.DiffConfig:output_type -> muster.v1.ConfigDiff
+	22, // 61: muster.v1.Configs.ConfigHistory:output_type -> muster.v1.ConfigHistoryResponse
+	24, // 62: muster.v1.Configs.WatchConfig:output_type -> muster.v1.ConfigUpdate
+	10, // 63: muster.v1.Configs.LockStore:output_type -> muster.v1.StoreLock
+	10, // 64: muster.v1.Configs.AwaitStoreLock:output_type -> muster.v1.StoreLock
+	10, // 65: muster.v1.Configs.UnlockStore:output_type -> muster.v1.StoreLock
+	11, // 66: muster.v1.Configs.ForceUnlockStore:output_type -> muster.v1.Store
+	10, // 67: muster.v1.Configs.EditCandidate:output_type -> muster.v1.StoreLock
+	6,  // 68: muster.v1.Configs.ValidateCandidate:output_type -> muster.v1.ConfigDiff
+	8,  // 69: muster.v1.Configs.CommitCandidate:output_type -> muster.v1.ConfigCommit
+	10, // 70: muster.v1.Configs.DiscardCandidate:output_type -> muster.v1.StoreLock
+	52, // [52:71] is the sub-list for method output_type
+	33, // [33:52] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_muster_v1_config_proto_init() }
@@ -2329,7 +2424,7 @@ func file_muster_v1_config_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_v1_config_proto_rawDesc), len(file_muster_v1_config_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      3,
 			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -52,6 +52,9 @@ func (m *ConfigEdit) CloneVT() *ConfigEdit {
 	r.Op = m.Op
 	r.Path = m.Path
 	r.Value = m.Value.CloneVT()
+	r.Where = m.Where
+	r.Anchor = m.Anchor
+	r.Existing = m.Existing
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -699,6 +702,15 @@ func (this *ConfigEdit) EqualVT(that *ConfigEdit) bool {
 		return false
 	}
 	if !this.Value.EqualVT(that.Value) {
+		return false
+	}
+	if this.Where != that.Where {
+		return false
+	}
+	if this.Anchor != that.Anchor {
+		return false
+	}
+	if this.Existing != that.Existing {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -1612,6 +1624,23 @@ func (m *ConfigEdit) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Existing != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Existing))
+		i--
+		dAtA[i] = 0x30
+	}
+	if len(m.Anchor) > 0 {
+		i -= len(m.Anchor)
+		copy(dAtA[i:], m.Anchor)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Anchor)))
+		i--
+		dAtA[i] = 0x2a
+	}
+	if m.Where != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Where))
+		i--
+		dAtA[i] = 0x20
 	}
 	if m.Value != nil {
 		size, err := m.Value.MarshalToSizedBufferVT(dAtA[:i])
@@ -3259,6 +3288,16 @@ func (m *ConfigEdit) SizeVT() (n int) {
 		l = m.Value.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if m.Where != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Where))
+	}
+	l = len(m.Anchor)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.Existing != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Existing))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -4085,6 +4124,76 @@ func (m *ConfigEdit) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Where", wireType)
+			}
+			m.Where = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Where |= ConfigEdit_Where(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 5:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Anchor", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Anchor = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Existing", wireType)
+			}
+			m.Existing = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Existing |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

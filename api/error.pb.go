@@ -160,7 +160,9 @@ type Error struct {
 	Code    Error_Code             `protobuf:"varint,1,opt,name=code,proto3,enum=muster.v1.Error_Code" json:"code,omitempty"`
 	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// The places in a store that an edit failed at.
-	Paths         []string `protobuf:"bytes,3,rep,name=paths,proto3" json:"paths,omitempty"`
+	Paths []string `protobuf:"bytes,3,rep,name=paths,proto3" json:"paths,omitempty"`
+	// Set if a store refused the data itself.
+	Violation     *Violation `protobuf:"bytes,4,opt,name=violation,proto3" json:"violation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -216,15 +218,96 @@ func (x *Error) GetPaths() []string {
 	return nil
 }
 
+func (x *Error) GetViolation() *Violation {
+	if x != nil {
+		return x.Violation
+	}
+	return nil
+}
+
+// Violation says what is wrong with data in the terms of NETCONF (RFC 6241, appendix A) and YANG
+// (RFC 7950, section 15).
+type Violation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as invalid-value.
+	Tag string `protobuf:"bytes,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	// Such as must-violation.
+	AppTag string `protobuf:"bytes,2,opt,name=app_tag,json=appTag,proto3" json:"app_tag,omitempty"`
+	// The names of the element and the attribute at fault, where the tag calls for them.
+	Element       string `protobuf:"bytes,3,opt,name=element,proto3" json:"element,omitempty"`
+	Attribute     string `protobuf:"bytes,4,opt,name=attribute,proto3" json:"attribute,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Violation) Reset() {
+	*x = Violation{}
+	mi := &file_muster_v1_error_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Violation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Violation) ProtoMessage() {}
+
+func (x *Violation) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_v1_error_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Violation.ProtoReflect.Descriptor instead.
+func (*Violation) Descriptor() ([]byte, []int) {
+	return file_muster_v1_error_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Violation) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *Violation) GetAppTag() string {
+	if x != nil {
+		return x.AppTag
+	}
+	return ""
+}
+
+func (x *Violation) GetElement() string {
+	if x != nil {
+		return x.Element
+	}
+	return ""
+}
+
+func (x *Violation) GetAttribute() string {
+	if x != nil {
+		return x.Attribute
+	}
+	return ""
+}
+
 var File_muster_v1_error_proto protoreflect.FileDescriptor
 
 const file_muster_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15muster/v1/error.proto\x12\tmuster.v1\"\xf8\x03\n" +
+	"\x15muster/v1/error.proto\x12\tmuster.v1\"\xac\x04\n" +
 	"\x05Error\x12)\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x15.muster.v1.Error.CodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x14\n" +
-	"\x05paths\x18\x03 \x03(\tR\x05paths\"\x93\x03\n" +
+	"\x05paths\x18\x03 \x03(\tR\x05paths\x122\n" +
+	"\tviolation\x18\x04 \x01(\v2\x14.muster.v1.ViolationR\tviolation\"\x93\x03\n" +
 	"\x04Code\x12\f\n" +
 	"\binternal\x10\x00\x12\v\n" +
 	"\ainvalid\x10\x01\x12\r\n" +
@@ -253,7 +336,12 @@ const file_muster_v1_error_proto_rawDesc = "" +
 	"\bnot_held\x10\x15\x12\x12\n" +
 	"\x0ewrong_revision\x10\x16\x12\x11\n" +
 	"\redit_conflict\x10\x17\x12\x0f\n" +
-	"\vunconfirmed\x10\x18B$Z\"github.com/muster-fleet/muster/apib\x06proto3"
+	"\vunconfirmed\x10\x18\"n\n" +
+	"\tViolation\x12\x10\n" +
+	"\x03tag\x18\x01 \x01(\tR\x03tag\x12\x17\n" +
+	"\aapp_tag\x18\x02 \x01(\tR\x06appTag\x12\x18\n" +
+	"\aelement\x18\x03 \x01(\tR\aelement\x12\x1c\n" +
+	"\tattribute\x18\x04 \x01(\tR\tattributeB$Z\"github.com/muster-fleet/muster/apib\x06proto3"
 
 var (
 	file_muster_v1_error_proto_rawDescOnce sync.Once
@@ -268,18 +356,20 @@ func file_muster_v1_error_proto_rawDescGZIP() []byte {
 }
 
 var file_muster_v1_error_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_muster_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_muster_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_muster_v1_error_proto_goTypes = []any{
-	(Error_Code)(0), // 0: muster.v1.Error.Code
-	(*Error)(nil),   // 1: muster.v1.Error
+	(Error_Code)(0),   // 0: muster.v1.Error.Code
+	(*Error)(nil),     // 1: muster.v1.Error
+	(*Violation)(nil), // 2: muster.v1.Violation
 }
 var file_muster_v1_error_proto_depIdxs = []int32{
 	0, // 0: muster.v1.Error.code:type_name -> muster.v1.Error.Code
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2, // 1: muster.v1.Error.violation:type_name -> muster.v1.Violation
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_muster_v1_error_proto_init() }
@@ -293,7 +383,7 @@ func file_muster_v1_error_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_v1_error_proto_rawDesc), len(file_muster_v1_error_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

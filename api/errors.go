@@ -39,7 +39,7 @@ func AsError(err error) *Error {
 		return nil
 	}
 	if own, ok := errors.AsType[*Error](err); ok {
-		return &Error{Code: own.GetCode(), Message: err.Error(), Paths: own.GetPaths()}
+		return &Error{Code: own.GetCode(), Message: err.Error(), Paths: own.GetPaths(), Violation: own.GetViolation()}
 	}
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return &Error{Code: Error_cancelled, Message: err.Error()}

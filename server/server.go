@@ -117,6 +117,8 @@ func (p *peer) wire() error {
 	api.RegisterAccessServer(p.rpc, service.Access{Core: core})
 	api.RegisterClusterServer(p.rpc, service.Cluster{Core: core})
 	api.RegisterConfigsServer(p.rpc, service.Configs{Core: core})
+	api.RegisterSchemasServer(p.rpc, service.StoreSchemas{Core: core})
+	p.loops = append(p.loops, core.Schemas.Lead)
 	api.RegisterEventsServer(p.rpc, service.Events{Core: core})
 	api.RegisterLocksServer(p.rpc, service.Locks{Core: core})
 	api.RegisterPoolsServer(p.rpc, service.Pools{Core: core})

@@ -38,7 +38,10 @@ type ConfigCommand struct {
 	//	*ConfigCommand_Edit
 	//	*ConfigCommand_Commit
 	//	*ConfigCommand_Discard
+	//	*ConfigCommand_SetSchema
+	//	*ConfigCommand_Grant
 	Op            isConfigCommand_Op `protobuf_oneof:"op"`
+	Verdict       *Verdict           `protobuf:"bytes,15,opt,name=verdict,proto3" json:"verdict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -168,6 +171,31 @@ func (x *ConfigCommand) GetDiscard() *api.DiscardCandidateRequest {
 	return nil
 }
 
+func (x *ConfigCommand) GetSetSchema() *SetSchema {
+	if x != nil {
+		if x, ok := x.Op.(*ConfigCommand_SetSchema); ok {
+			return x.SetSchema
+		}
+	}
+	return nil
+}
+
+func (x *ConfigCommand) GetGrant() *GrantReserved {
+	if x != nil {
+		if x, ok := x.Op.(*ConfigCommand_Grant); ok {
+			return x.Grant
+		}
+	}
+	return nil
+}
+
+func (x *ConfigCommand) GetVerdict() *Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return nil
+}
+
 type isConfigCommand_Op interface {
 	isConfigCommand_Op()
 }
@@ -208,6 +236,14 @@ type ConfigCommand_Discard struct {
 	Discard *api.DiscardCandidateRequest `protobuf:"bytes,10,opt,name=discard,proto3,oneof"`
 }
 
+type ConfigCommand_SetSchema struct {
+	SetSchema *SetSchema `protobuf:"bytes,11,opt,name=set_schema,json=setSchema,proto3,oneof"`
+}
+
+type ConfigCommand_Grant struct {
+	Grant *GrantReserved `protobuf:"bytes,12,opt,name=grant,proto3,oneof"`
+}
+
 func (*ConfigCommand_Write) isConfigCommand_Op() {}
 
 func (*ConfigCommand_Confirm) isConfigCommand_Op() {}
@@ -226,6 +262,249 @@ func (*ConfigCommand_Commit) isConfigCommand_Op() {}
 
 func (*ConfigCommand_Discard) isConfigCommand_Op() {}
 
+func (*ConfigCommand_SetSchema) isConfigCommand_Op() {}
+
+func (*ConfigCommand_Grant) isConfigCommand_Op() {}
+
+// Verdict is what the leader made of a command for a store that has a schema.
+type Verdict struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revision of the schema that the edits conform to.
+	Schema uint64 `protobuf:"varint,1,opt,name=schema,proto3" json:"schema,omitempty"`
+	// Unset if the command was to queue, and so made no tree to judge.
+	Basis *Verdict_Basis `protobuf:"bytes,2,opt,name=basis,proto3" json:"basis,omitempty"`
+	// The patch from the tree that the command makes to the one that the schema makes of that.
+	Amendment     []byte `protobuf:"bytes,3,opt,name=amendment,proto3" json:"amendment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verdict) Reset() {
+	*x = Verdict{}
+	mi := &file_muster_state_v1_config_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verdict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verdict) ProtoMessage() {}
+
+func (x *Verdict) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_state_v1_config_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
+func (*Verdict) Descriptor() ([]byte, []int) {
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Verdict) GetSchema() uint64 {
+	if x != nil {
+		return x.Schema
+	}
+	return 0
+}
+
+func (x *Verdict) GetBasis() *Verdict_Basis {
+	if x != nil {
+		return x.Basis
+	}
+	return nil
+}
+
+func (x *Verdict) GetAmendment() []byte {
+	if x != nil {
+		return x.Amendment
+	}
+	return nil
+}
+
+type ConfigSchema struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the store when this was set.
+	Revision      uint64              `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Modules       []*api.SchemaModule `protobuf:"bytes,2,rep,name=modules,proto3" json:"modules,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigSchema) Reset() {
+	*x = ConfigSchema{}
+	mi := &file_muster_state_v1_config_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigSchema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigSchema) ProtoMessage() {}
+
+func (x *ConfigSchema) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_state_v1_config_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigSchema.ProtoReflect.Descriptor instead.
+func (*ConfigSchema) Descriptor() ([]byte, []int) {
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ConfigSchema) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *ConfigSchema) GetModules() []*api.SchemaModule {
+	if x != nil {
+		return x.Modules
+	}
+	return nil
+}
+
+type SetSchema struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Store         string                 `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
+	Modules       []*api.SchemaModule    `protobuf:"bytes,2,rep,name=modules,proto3" json:"modules,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetSchema) Reset() {
+	*x = SetSchema{}
+	mi := &file_muster_state_v1_config_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetSchema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetSchema) ProtoMessage() {}
+
+func (x *SetSchema) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_state_v1_config_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetSchema.ProtoReflect.Descriptor instead.
+func (*SetSchema) Descriptor() ([]byte, []int) {
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SetSchema) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+func (x *SetSchema) GetModules() []*api.SchemaModule {
+	if x != nil {
+		return x.Modules
+	}
+	return nil
+}
+
+func (x *SetSchema) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+// GrantReserved settles a ticket for which the lock is reserved.
+type GrantReserved struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Store string                 `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
+	Id    uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Set if its edits are dropped.
+	Refusal       *api.Error `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantReserved) Reset() {
+	*x = GrantReserved{}
+	mi := &file_muster_state_v1_config_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantReserved) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantReserved) ProtoMessage() {}
+
+func (x *GrantReserved) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_state_v1_config_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantReserved.ProtoReflect.Descriptor instead.
+func (*GrantReserved) Descriptor() ([]byte, []int) {
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GrantReserved) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+func (x *GrantReserved) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *GrantReserved) GetRefusal() *api.Error {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
 type ConfigCounters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every new revision is above this.
@@ -236,7 +515,7 @@ type ConfigCounters struct {
 
 func (x *ConfigCounters) Reset() {
 	*x = ConfigCounters{}
-	mi := &file_muster_state_v1_config_proto_msgTypes[1]
+	mi := &file_muster_state_v1_config_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -248,7 +527,7 @@ func (x *ConfigCounters) String() string {
 func (*ConfigCounters) ProtoMessage() {}
 
 func (x *ConfigCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_config_proto_msgTypes[1]
+	mi := &file_muster_state_v1_config_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -261,7 +540,7 @@ func (x *ConfigCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigCounters.ProtoReflect.Descriptor instead.
 func (*ConfigCounters) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{1}
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ConfigCounters) GetFloor() uint64 {
@@ -276,13 +555,14 @@ type ConfigStore struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Revert        *PendingRevert         `protobuf:"bytes,2,opt,name=revert,proto3" json:"revert,omitempty"`
+	Schema        *ConfigSchema          `protobuf:"bytes,3,opt,name=schema,proto3" json:"schema,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ConfigStore) Reset() {
 	*x = ConfigStore{}
-	mi := &file_muster_state_v1_config_proto_msgTypes[2]
+	mi := &file_muster_state_v1_config_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +574,7 @@ func (x *ConfigStore) String() string {
 func (*ConfigStore) ProtoMessage() {}
 
 func (x *ConfigStore) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_config_proto_msgTypes[2]
+	mi := &file_muster_state_v1_config_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +587,7 @@ func (x *ConfigStore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigStore.ProtoReflect.Descriptor instead.
 func (*ConfigStore) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{2}
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ConfigStore) GetName() string {
@@ -320,6 +600,13 @@ func (x *ConfigStore) GetName() string {
 func (x *ConfigStore) GetRevert() *PendingRevert {
 	if x != nil {
 		return x.Revert
+	}
+	return nil
+}
+
+func (x *ConfigStore) GetSchema() *ConfigSchema {
+	if x != nil {
+		return x.Schema
 	}
 	return nil
 }
@@ -337,7 +624,7 @@ type PendingRevert struct {
 
 func (x *PendingRevert) Reset() {
 	*x = PendingRevert{}
-	mi := &file_muster_state_v1_config_proto_msgTypes[3]
+	mi := &file_muster_state_v1_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +636,7 @@ func (x *PendingRevert) String() string {
 func (*PendingRevert) ProtoMessage() {}
 
 func (x *PendingRevert) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_config_proto_msgTypes[3]
+	mi := &file_muster_state_v1_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,7 +649,7 @@ func (x *PendingRevert) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingRevert.ProtoReflect.Descriptor instead.
 func (*PendingRevert) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{3}
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PendingRevert) GetTo() uint64 {
@@ -416,7 +703,7 @@ type ConfigRevision struct {
 
 func (x *ConfigRevision) Reset() {
 	*x = ConfigRevision{}
-	mi := &file_muster_state_v1_config_proto_msgTypes[4]
+	mi := &file_muster_state_v1_config_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +715,7 @@ func (x *ConfigRevision) String() string {
 func (*ConfigRevision) ProtoMessage() {}
 
 func (x *ConfigRevision) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_config_proto_msgTypes[4]
+	mi := &file_muster_state_v1_config_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +728,7 @@ func (x *ConfigRevision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigRevision.ProtoReflect.Descriptor instead.
 func (*ConfigRevision) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{4}
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ConfigRevision) GetRevision() uint64 {
@@ -505,14 +792,19 @@ type ConfigTicket struct {
 	// Once it has ended: when it is forgotten.
 	Expires int64 `protobuf:"varint,11,opt,name=expires,proto3" json:"expires,omitempty"`
 	// Only in a snapshot: the patch from the running tree to the candidate.
-	Candidate     []byte `protobuf:"bytes,12,opt,name=candidate,proto3" json:"candidate,omitempty"`
+	Candidate []byte `protobuf:"bytes,12,opt,name=candidate,proto3" json:"candidate,omitempty"`
+	// While it waits: what the leader made of its edits, and whether it has the lock but no verdict.
+	Verdict  *Verdict `protobuf:"bytes,13,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	Reserved bool     `protobuf:"varint,14,opt,name=reserved,proto3" json:"reserved,omitempty"`
+	// How often its candidate has been set.
+	Drafts        uint64 `protobuf:"varint,15,opt,name=drafts,proto3" json:"drafts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ConfigTicket) Reset() {
 	*x = ConfigTicket{}
-	mi := &file_muster_state_v1_config_proto_msgTypes[5]
+	mi := &file_muster_state_v1_config_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +816,7 @@ func (x *ConfigTicket) String() string {
 func (*ConfigTicket) ProtoMessage() {}
 
 func (x *ConfigTicket) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_config_proto_msgTypes[5]
+	mi := &file_muster_state_v1_config_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +829,7 @@ func (x *ConfigTicket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigTicket.ProtoReflect.Descriptor instead.
 func (*ConfigTicket) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{5}
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ConfigTicket) GetLock() *api.StoreLock {
@@ -624,11 +916,95 @@ func (x *ConfigTicket) GetCandidate() []byte {
 	return nil
 }
 
+func (x *ConfigTicket) GetVerdict() *Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return nil
+}
+
+func (x *ConfigTicket) GetReserved() bool {
+	if x != nil {
+		return x.Reserved
+	}
+	return false
+}
+
+func (x *ConfigTicket) GetDrafts() uint64 {
+	if x != nil {
+		return x.Drafts
+	}
+	return 0
+}
+
+// Basis names the trees that were judged.
+type Verdict_Basis struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Running uint64                 `protobuf:"varint,1,opt,name=running,proto3" json:"running,omitempty"`
+	// The revision that the edits build on, which is another if they revert unconfirmed commits.
+	Start uint64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	// The holder's drafts.
+	Drafts        uint64 `protobuf:"varint,3,opt,name=drafts,proto3" json:"drafts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verdict_Basis) Reset() {
+	*x = Verdict_Basis{}
+	mi := &file_muster_state_v1_config_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verdict_Basis) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verdict_Basis) ProtoMessage() {}
+
+func (x *Verdict_Basis) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_state_v1_config_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verdict_Basis.ProtoReflect.Descriptor instead.
+func (*Verdict_Basis) Descriptor() ([]byte, []int) {
+	return file_muster_state_v1_config_proto_rawDescGZIP(), []int{1, 0}
+}
+
+func (x *Verdict_Basis) GetRunning() uint64 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Verdict_Basis) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Verdict_Basis) GetDrafts() uint64 {
+	if x != nil {
+		return x.Drafts
+	}
+	return 0
+}
+
 var File_muster_state_v1_config_proto protoreflect.FileDescriptor
 
 const file_muster_state_v1_config_proto_rawDesc = "" +
 	"\n" +
-	"\x1cmuster/state/v1/config.proto\x12\x0fmuster.state.v1\x1a\x16muster/v1/config.proto\"\xac\x04\n" +
+	"\x1cmuster/state/v1/config.proto\x12\x0fmuster.state.v1\x1a\x16muster/v1/config.proto\x1a\x15muster/v1/error.proto\x1a\x16muster/v1/schema.proto\"\xd5\x05\n" +
 	"\rConfigCommand\x12\x14\n" +
 	"\x05edits\x18\x01 \x01(\fR\x05edits\x125\n" +
 	"\x05write\x18\x02 \x01(\v2\x1d.muster.v1.WriteConfigRequestH\x00R\x05write\x12;\n" +
@@ -640,13 +1016,37 @@ const file_muster_state_v1_config_proto_rawDesc = "" +
 	"\x04edit\x18\b \x01(\v2\x1f.muster.v1.EditCandidateRequestH\x00R\x04edit\x12;\n" +
 	"\x06commit\x18\t \x01(\v2!.muster.v1.CommitCandidateRequestH\x00R\x06commit\x12>\n" +
 	"\adiscard\x18\n" +
-	" \x01(\v2\".muster.v1.DiscardCandidateRequestH\x00R\adiscardB\x04\n" +
-	"\x02op\"&\n" +
+	" \x01(\v2\".muster.v1.DiscardCandidateRequestH\x00R\adiscard\x12;\n" +
+	"\n" +
+	"set_schema\x18\v \x01(\v2\x1a.muster.state.v1.SetSchemaH\x00R\tsetSchema\x126\n" +
+	"\x05grant\x18\f \x01(\v2\x1e.muster.state.v1.GrantReservedH\x00R\x05grant\x122\n" +
+	"\averdict\x18\x0f \x01(\v2\x18.muster.state.v1.VerdictR\averdictB\x04\n" +
+	"\x02op\"\xc6\x01\n" +
+	"\aVerdict\x12\x16\n" +
+	"\x06schema\x18\x01 \x01(\x04R\x06schema\x124\n" +
+	"\x05basis\x18\x02 \x01(\v2\x1e.muster.state.v1.Verdict.BasisR\x05basis\x12\x1c\n" +
+	"\tamendment\x18\x03 \x01(\fR\tamendment\x1aO\n" +
+	"\x05Basis\x12\x18\n" +
+	"\arunning\x18\x01 \x01(\x04R\arunning\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x04R\x05start\x12\x16\n" +
+	"\x06drafts\x18\x03 \x01(\x04R\x06drafts\"]\n" +
+	"\fConfigSchema\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x121\n" +
+	"\amodules\x18\x02 \x03(\v2\x17.muster.v1.SchemaModuleR\amodules\"l\n" +
+	"\tSetSchema\x12\x14\n" +
+	"\x05store\x18\x01 \x01(\tR\x05store\x121\n" +
+	"\amodules\x18\x02 \x03(\v2\x17.muster.v1.SchemaModuleR\amodules\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"a\n" +
+	"\rGrantReserved\x12\x14\n" +
+	"\x05store\x18\x01 \x01(\tR\x05store\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12*\n" +
+	"\arefusal\x18\x03 \x01(\v2\x10.muster.v1.ErrorR\arefusal\"&\n" +
 	"\x0eConfigCounters\x12\x14\n" +
-	"\x05floor\x18\x01 \x01(\x04R\x05floor\"Y\n" +
+	"\x05floor\x18\x01 \x01(\x04R\x05floor\"\x90\x01\n" +
 	"\vConfigStore\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
-	"\x06revert\x18\x02 \x01(\v2\x1e.muster.state.v1.PendingRevertR\x06revert\"\x89\x01\n" +
+	"\x06revert\x18\x02 \x01(\v2\x1e.muster.state.v1.PendingRevertR\x06revert\x125\n" +
+	"\x06schema\x18\x03 \x01(\v2\x1d.muster.state.v1.ConfigSchemaR\x06schema\"\x89\x01\n" +
 	"\rPendingRevert\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x04R\x02to\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12\x16\n" +
@@ -659,7 +1059,7 @@ const file_muster_state_v1_config_proto_rawDesc = "" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x12\n" +
 	"\x04cost\x18\x05 \x01(\x03R\x04cost\x12\x14\n" +
-	"\x05patch\x18\x06 \x01(\fR\x05patch\"\xf8\x02\n" +
+	"\x05patch\x18\x06 \x01(\fR\x05patch\"\xe0\x03\n" +
 	"\fConfigTicket\x12(\n" +
 	"\x04lock\x18\x01 \x01(\v2\x14.muster.v1.StoreLockR\x04lock\x12\x14\n" +
 	"\x05store\x18\x02 \x01(\tR\x05store\x12\x14\n" +
@@ -674,7 +1074,10 @@ const file_muster_state_v1_config_proto_rawDesc = "" +
 	"\x05write\x18\n" +
 	" \x01(\v2\x1d.muster.v1.WriteConfigRequestR\x05write\x12\x18\n" +
 	"\aexpires\x18\v \x01(\x03R\aexpires\x12\x1c\n" +
-	"\tcandidate\x18\f \x01(\fR\tcandidateB,Z*github.com/muster-fleet/muster/api/statepbb\x06proto3"
+	"\tcandidate\x18\f \x01(\fR\tcandidate\x122\n" +
+	"\averdict\x18\r \x01(\v2\x18.muster.state.v1.VerdictR\averdict\x12\x1a\n" +
+	"\breserved\x18\x0e \x01(\bR\breserved\x12\x16\n" +
+	"\x06drafts\x18\x0f \x01(\x04R\x06draftsB,Z*github.com/muster-fleet/muster/api/statepbb\x06proto3"
 
 var (
 	file_muster_state_v1_config_proto_rawDescOnce sync.Once
@@ -688,42 +1091,58 @@ func file_muster_state_v1_config_proto_rawDescGZIP() []byte {
 	return file_muster_state_v1_config_proto_rawDescData
 }
 
-var file_muster_state_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_muster_state_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_muster_state_v1_config_proto_goTypes = []any{
 	(*ConfigCommand)(nil),               // 0: muster.state.v1.ConfigCommand
-	(*ConfigCounters)(nil),              // 1: muster.state.v1.ConfigCounters
-	(*ConfigStore)(nil),                 // 2: muster.state.v1.ConfigStore
-	(*PendingRevert)(nil),               // 3: muster.state.v1.PendingRevert
-	(*ConfigRevision)(nil),              // 4: muster.state.v1.ConfigRevision
-	(*ConfigTicket)(nil),                // 5: muster.state.v1.ConfigTicket
-	(*api.WriteConfigRequest)(nil),      // 6: muster.v1.WriteConfigRequest
-	(*api.ConfirmConfigRequest)(nil),    // 7: muster.v1.ConfirmConfigRequest
-	(*api.StoreRequest)(nil),            // 8: muster.v1.StoreRequest
-	(*api.LockStoreRequest)(nil),        // 9: muster.v1.LockStoreRequest
-	(*api.UnlockStoreRequest)(nil),      // 10: muster.v1.UnlockStoreRequest
-	(*api.EditCandidateRequest)(nil),    // 11: muster.v1.EditCandidateRequest
-	(*api.CommitCandidateRequest)(nil),  // 12: muster.v1.CommitCandidateRequest
-	(*api.DiscardCandidateRequest)(nil), // 13: muster.v1.DiscardCandidateRequest
-	(*api.StoreLock)(nil),               // 14: muster.v1.StoreLock
+	(*Verdict)(nil),                     // 1: muster.state.v1.Verdict
+	(*ConfigSchema)(nil),                // 2: muster.state.v1.ConfigSchema
+	(*SetSchema)(nil),                   // 3: muster.state.v1.SetSchema
+	(*GrantReserved)(nil),               // 4: muster.state.v1.GrantReserved
+	(*ConfigCounters)(nil),              // 5: muster.state.v1.ConfigCounters
+	(*ConfigStore)(nil),                 // 6: muster.state.v1.ConfigStore
+	(*PendingRevert)(nil),               // 7: muster.state.v1.PendingRevert
+	(*ConfigRevision)(nil),              // 8: muster.state.v1.ConfigRevision
+	(*ConfigTicket)(nil),                // 9: muster.state.v1.ConfigTicket
+	(*Verdict_Basis)(nil),               // 10: muster.state.v1.Verdict.Basis
+	(*api.WriteConfigRequest)(nil),      // 11: muster.v1.WriteConfigRequest
+	(*api.ConfirmConfigRequest)(nil),    // 12: muster.v1.ConfirmConfigRequest
+	(*api.StoreRequest)(nil),            // 13: muster.v1.StoreRequest
+	(*api.LockStoreRequest)(nil),        // 14: muster.v1.LockStoreRequest
+	(*api.UnlockStoreRequest)(nil),      // 15: muster.v1.UnlockStoreRequest
+	(*api.EditCandidateRequest)(nil),    // 16: muster.v1.EditCandidateRequest
+	(*api.CommitCandidateRequest)(nil),  // 17: muster.v1.CommitCandidateRequest
+	(*api.DiscardCandidateRequest)(nil), // 18: muster.v1.DiscardCandidateRequest
+	(*api.SchemaModule)(nil),            // 19: muster.v1.SchemaModule
+	(*api.Error)(nil),                   // 20: muster.v1.Error
+	(*api.StoreLock)(nil),               // 21: muster.v1.StoreLock
 }
 var file_muster_state_v1_config_proto_depIdxs = []int32{
-	6,  // 0: muster.state.v1.ConfigCommand.write:type_name -> muster.v1.WriteConfigRequest
-	7,  // 1: muster.state.v1.ConfigCommand.confirm:type_name -> muster.v1.ConfirmConfigRequest
-	8,  // 2: muster.state.v1.ConfigCommand.drop:type_name -> muster.v1.StoreRequest
-	9,  // 3: muster.state.v1.ConfigCommand.lock:type_name -> muster.v1.LockStoreRequest
-	10, // 4: muster.state.v1.ConfigCommand.unlock:type_name -> muster.v1.UnlockStoreRequest
-	8,  // 5: muster.state.v1.ConfigCommand.force_unlock:type_name -> muster.v1.StoreRequest
-	11, // 6: muster.state.v1.ConfigCommand.edit:type_name -> muster.v1.EditCandidateRequest
-	12, // 7: muster.state.v1.ConfigCommand.commit:type_name -> muster.v1.CommitCandidateRequest
-	13, // 8: muster.state.v1.ConfigCommand.discard:type_name -> muster.v1.DiscardCandidateRequest
-	3,  // 9: muster.state.v1.ConfigStore.revert:type_name -> muster.state.v1.PendingRevert
-	14, // 10: muster.state.v1.ConfigTicket.lock:type_name -> muster.v1.StoreLock
-	6,  // 11: muster.state.v1.ConfigTicket.write:type_name -> muster.v1.WriteConfigRequest
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 0: muster.state.v1.ConfigCommand.write:type_name -> muster.v1.WriteConfigRequest
+	12, // 1: muster.state.v1.ConfigCommand.confirm:type_name -> muster.v1.ConfirmConfigRequest
+	13, // 2: muster.state.v1.ConfigCommand.drop:type_name -> muster.v1.StoreRequest
+	14, // 3: muster.state.v1.ConfigCommand.lock:type_name -> muster.v1.LockStoreRequest
+	15, // 4: muster.state.v1.ConfigCommand.unlock:type_name -> muster.v1.UnlockStoreRequest
+	13, // 5: muster.state.v1.ConfigCommand.force_unlock:type_name -> muster.v1.StoreRequest
+	16, // 6: muster.state.v1.ConfigCommand.edit:type_name -> muster.v1.EditCandidateRequest
+	17, // 7: muster.state.v1.ConfigCommand.commit:type_name -> muster.v1.CommitCandidateRequest
+	18, // 8: muster.state.v1.ConfigCommand.discard:type_name -> muster.v1.DiscardCandidateRequest
+	3,  // 9: muster.state.v1.ConfigCommand.set_schema:type_name -> muster.state.v1.SetSchema
+	4,  // 10: muster.state.v1.ConfigCommand.grant:type_name -> muster.state.v1.GrantReserved
+	1,  // 11: muster.state.v1.ConfigCommand.verdict:type_name -> muster.state.v1.Verdict
+	10, // 12: muster.state.v1.Verdict.basis:type_name -> muster.state.v1.Verdict.Basis
+	19, // 13: muster.state.v1.ConfigSchema.modules:type_name -> muster.v1.SchemaModule
+	19, // 14: muster.state.v1.SetSchema.modules:type_name -> muster.v1.SchemaModule
+	20, // 15: muster.state.v1.GrantReserved.refusal:type_name -> muster.v1.Error
+	7,  // 16: muster.state.v1.ConfigStore.revert:type_name -> muster.state.v1.PendingRevert
+	2,  // 17: muster.state.v1.ConfigStore.schema:type_name -> muster.state.v1.ConfigSchema
+	21, // 18: muster.state.v1.ConfigTicket.lock:type_name -> muster.v1.StoreLock
+	11, // 19: muster.state.v1.ConfigTicket.write:type_name -> muster.v1.WriteConfigRequest
+	1,  // 20: muster.state.v1.ConfigTicket.verdict:type_name -> muster.state.v1.Verdict
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_muster_state_v1_config_proto_init() }
@@ -741,6 +1160,8 @@ func file_muster_state_v1_config_proto_init() {
 		(*ConfigCommand_Edit)(nil),
 		(*ConfigCommand_Commit)(nil),
 		(*ConfigCommand_Discard)(nil),
+		(*ConfigCommand_SetSchema)(nil),
+		(*ConfigCommand_Grant)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -748,7 +1169,7 @@ func file_muster_state_v1_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_state_v1_config_proto_rawDesc), len(file_muster_state_v1_config_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

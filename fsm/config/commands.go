@@ -23,15 +23,22 @@ func (s *State) Apply(tx *txn.Tx, command *statepb.ConfigCommand, settle func(*t
 	if err != nil {
 		return nil, txn.ErrUnknownCommand
 	}
+	if store, judged := Subject(command); judged && s.Store(store).Schema.GetRevision() != command.Verdict.GetSchema() {
+		return nil, errStale()
+	}
 	switch op := command.Op.(type) {
 	case *statepb.ConfigCommand_Write:
-		return s.write(tx, op.Write, edits, command.Edits, settle)
+		return s.write(tx, command, edits, settle)
+	case *statepb.ConfigCommand_SetSchema:
+		return s.setSchema(tx, op.SetSchema, command.Verdict)
+	case *statepb.ConfigCommand_Grant:
+		return nil, s.grantReserved(tx, op.Grant, command.Verdict)
 	case *statepb.ConfigCommand_Confirm:
 		return s.confirm(tx, op.Confirm)
 	case *statepb.ConfigCommand_Drop:
 		return s.drop(tx, op.Drop.Store)
 	case *statepb.ConfigCommand_Lock:
-		return s.lock(tx, op.Lock, edits, command.Edits, settle)
+		return s.lock(tx, command, edits, settle)
 	case *statepb.ConfigCommand_Unlock:
 		return s.unlock(tx, op.Unlock)
 	case *statepb.ConfigCommand_ForceUnlock:
@@ -41,9 +48,9 @@ func (s *State) Apply(tx *txn.Tx, command *statepb.ConfigCommand, settle func(*t
 		settle(tx)
 		return s.Describe(s.Store(op.ForceUnlock.Store), tx.Now), nil
 	case *statepb.ConfigCommand_Edit:
-		return s.edit(tx, op.Edit, edits)
+		return s.edit(tx, op.Edit, edits, command.Verdict)
 	case *statepb.ConfigCommand_Commit:
-		return s.commitCandidate(tx, op.Commit)
+		return s.commitCandidate(tx, op.Commit, command.Verdict)
 	case *statepb.ConfigCommand_Discard:
 		return s.discard(tx, op.Discard)
 	default:
@@ -71,44 +78,56 @@ func (s *State) planWrite(actor string, st *Store, request *api.WriteConfigReque
 	return edits, on, s.admit(st, on)
 }
 
-// Preview returns the tree that a write would commit now, whoever holds the lock.
-func (s *State) Preview(actor string, st *Store, request *api.WriteConfigRequest, edits []configtree.Edit) (*configtree.Node, error) {
-	tree, _, err := s.tryWrite(actor, st, request, edits)
-	return tree, err
-}
-
-func (s *State) tryWrite(actor string, st *Store, request *api.WriteConfigRequest, edits []configtree.Edit) (*configtree.Node, terms, error) {
+// Preview returns what a write would commit now, whoever holds the lock.
+func (s *State) Preview(actor string, request *api.WriteConfigRequest, edits []configtree.Edit) (*Proposal, error) {
+	st := s.Store(request.Store)
 	edits, on, err := s.planWrite(actor, st, request, edits)
 	if err != nil {
-		return nil, on, err
+		return nil, err
 	}
-	tree, err := apply(s.start(st, on), edits)
-	return tree, on, err
+	p := s.propose(st, on, edits, true)
+	return p, p.apply()
+}
+
+// proposeWrite returns nil for a write that has to queue.
+func (s *State) proposeWrite(actor string, request *api.WriteConfigRequest, edits []configtree.Edit) (*Proposal, error) {
+	if request.Token == 0 {
+		if s.queues(request.Store, request.Priority) {
+			return nil, nil
+		}
+		return s.Preview(actor, request, edits)
+	}
+	t, err := s.held(actor, request.Store, request.Token)
+	if err != nil {
+		return nil, err
+	}
+	if t.candidate != nil {
+		return nil, api.Errorf(api.Error_conflict, "the candidate of store %s has edits; commit or discard them first", t.Store)
+	}
+	request.Priority = t.Priority
+	return s.Preview(actor, request, edits)
 }
 
 // write needs no claim on a free store: nothing can come between its lock and its unlock.
-func (s *State) write(tx *txn.Tx, request *api.WriteConfigRequest, edits []configtree.Edit, encoded []byte, settle func(*txn.Tx)) (*api.ConfigCommit, error) {
+func (s *State) write(tx *txn.Tx, command *statepb.ConfigCommand, edits []configtree.Edit, settle func(*txn.Tx)) (*api.ConfigCommit, error) {
+	request := command.GetWrite()
 	if err := s.checkSession(tx, request.Session); err != nil {
 		return nil, err
 	}
-	st := s.Store(request.Store)
-	if request.Token != 0 {
-		return s.writeHeld(tx, st, request, edits)
+	// A write that fails pre-empts nobody.
+	p, err := accept(command.Verdict)(s.proposeWrite(tx.Actor, request, edits))
+	switch holder := s.holder(request.Store); {
+	case err != nil:
+		return nil, err
+	case request.Token != 0:
+		return s.commitHeld(tx, holder, p.Tree, p.on), nil
+	case holder == nil:
+		return s.commit(tx, p.Store, p.Tree, p.on), nil
 	}
-	holder := s.locks.Holder(lockOf(st.Name))
-	wait := waitOf(request.Wait, request.Session)
-	if holder == nil || preempts(request.Priority, holder) {
-		// A write that fails pre-empts nobody.
-		tree, on, err := s.tryWrite(tx.Actor, st, request, edits)
-		if err != nil {
-			return nil, err
-		}
-		if holder == nil {
-			return s.commit(tx, st, tree, on), nil
-		}
+	t := &statepb.ConfigTicket{
+		Store: request.Store, Session: request.Session, Priority: request.Priority, Edits: command.Edits, Verdict: command.Verdict, Write: request,
 	}
-	t := &statepb.ConfigTicket{Store: st.Name, Session: request.Session, Priority: request.Priority, Edits: encoded, Write: request}
-	claimed, err := s.claim(tx, t, &statepb.Claim{Priority: new(request.Priority)}, wait, settle)
+	claimed, err := s.claim(tx, t, &statepb.Claim{Priority: new(request.Priority)}, waitOf(request.Wait, request.Session), settle)
 	switch {
 	case err != nil:
 		return nil, err
@@ -118,31 +137,22 @@ func (s *State) write(tx *txn.Tx, request *api.WriteConfigRequest, edits []confi
 	return claimed.Commit, nil
 }
 
-func (s *State) writeHeld(tx *txn.Tx, st *Store, request *api.WriteConfigRequest, edits []configtree.Edit) (*api.ConfigCommit, error) {
-	t, err := s.held(tx.Actor, st.Name, request.Token)
-	if err != nil {
-		return nil, err
+// proposeLock returns nil for a request that has to queue.
+func (s *State) proposeLock(request *api.LockStoreRequest, edits []configtree.Edit) (*Proposal, error) {
+	if s.queues(request.Store, request.Priority) {
+		return nil, nil
 	}
-	if t.candidate != nil {
-		return nil, api.Errorf(api.Error_conflict, "the candidate of store %s has edits; commit or discard them first", st.Name)
-	}
-	request.Priority = t.Priority
-	tree, on, err := s.tryWrite(tx.Actor, st, request, edits)
-	if err != nil {
-		return nil, err
-	}
-	return s.commitHeld(tx, t, tree, on), nil
+	p := s.propose(s.Store(request.Store), terms{priority: request.Priority}, edits, false)
+	return p, p.apply()
 }
 
-func (s *State) lock(tx *txn.Tx, request *api.LockStoreRequest, edits []configtree.Edit, encoded []byte, settle func(*txn.Tx)) (*api.StoreLock, error) {
+func (s *State) lock(tx *txn.Tx, command *statepb.ConfigCommand, edits []configtree.Edit, settle func(*txn.Tx)) (*api.StoreLock, error) {
+	request := command.GetLock()
 	if err := s.checkSession(tx, request.Session); err != nil {
 		return nil, err
 	}
-	st := s.Store(request.Store)
-	if holder := s.locks.Holder(lockOf(st.Name)); holder == nil || preempts(request.Priority, holder) {
-		if _, err := apply(s.start(st, terms{priority: request.Priority}), edits); err != nil {
-			return nil, err
-		}
+	if _, err := accept(command.Verdict)(s.proposeLock(request, edits)); err != nil {
+		return nil, err
 	}
 	claim := &statepb.Claim{MaxHold: int64(request.Timeout.AsDuration())}
 	if request.Session == 0 && request.Timeout == nil {
@@ -156,7 +166,7 @@ func (s *State) lock(tx *txn.Tx, request *api.LockStoreRequest, edits []configtr
 		wait = waitOf(request.Wait, request.Session)
 	}
 	return s.claim(tx, &statepb.ConfigTicket{
-		Store: st.Name, Session: request.Session, Priority: request.Priority, Edits: encoded,
+		Store: request.Store, Session: request.Session, Priority: request.Priority, Edits: command.Edits, Verdict: command.Verdict,
 		EndsAtCommit: request.UnlockAfterCommit || claim.MaxHold > 0,
 	}, claim, wait, settle)
 }
@@ -168,8 +178,10 @@ func (s *State) checkSession(tx *txn.Tx, id uint64) (err error) {
 	return err
 }
 
-func preempts(priority uint32, holder *statepb.Claim) bool {
-	return holder.Priority != nil && *holder.Priority < priority
+// queues reports whether a store has a holder that the priority does not pre-empt.
+func (s *State) queues(store string, priority uint32) bool {
+	holder := s.locks.Holder(lockOf(store))
+	return holder != nil && (holder.Priority == nil || *holder.Priority >= priority)
 }
 
 // waitOf returns how long edits stay in the queue.
@@ -197,17 +209,28 @@ func (s *State) unlock(tx *txn.Tx, request *api.UnlockStoreRequest) (*api.StoreL
 	return t.Lock, nil
 }
 
-func (s *State) edit(tx *txn.Tx, request *api.EditCandidateRequest, edits []configtree.Edit) (*api.StoreLock, error) {
-	t, err := s.held(tx.Actor, request.Store, request.Token)
+// proposeDraft returns what edits make of the holder's candidate.
+func (s *State) proposeDraft(t *ticket, edits []configtree.Edit, commits bool) (*Proposal, error) {
+	p := s.propose(s.Store(t.Store), terms{}, edits, commits)
+	p.Before, p.drafts = cmp.Or(t.candidate, p.Before), t.Drafts
+	return p, p.apply()
+}
+
+func (s *State) proposeEdit(actor string, request *api.EditCandidateRequest, edits []configtree.Edit) (*Proposal, error) {
+	t, err := s.held(actor, request.Store, request.Token)
 	if err != nil {
 		return nil, err
 	}
-	running := s.Store(t.Store).Running.Tree
-	tree, err := apply(cmp.Or(t.candidate, running), edits)
+	return s.proposeDraft(t, edits, false)
+}
+
+func (s *State) edit(tx *txn.Tx, request *api.EditCandidateRequest, edits []configtree.Edit, verdict *statepb.Verdict) (*api.StoreLock, error) {
+	p, err := accept(verdict)(s.proposeEdit(tx.Actor, request, edits))
 	if err != nil {
 		return nil, err
 	}
-	s.putTicket(t, t.withCandidate(running, tree))
+	t := s.holder(request.Store)
+	s.putTicket(t, t.withCandidate(p.Store.Running.Tree, p.Tree))
 	return t.Lock, nil
 }
 
@@ -216,32 +239,27 @@ func (s *State) discard(tx *txn.Tx, request *api.DiscardCandidateRequest) (*api.
 	if err != nil {
 		return nil, err
 	}
-	s.putTicket(t, &ticket{ConfigTicket: t.ConfigTicket})
+	s.putTicket(t, t.withCandidate(nil, nil))
 	return t.Lock, nil
 }
 
-// Validate returns the error that committing the candidate would.
-func (s *State) Validate(actor string, request *api.CommitCandidateRequest) error {
-	_, _, err := s.admitCandidate(actor, request)
-	return err
-}
-
-func (s *State) admitCandidate(actor string, request *api.CommitCandidateRequest) (*ticket, terms, error) {
+// PreviewCommit returns what committing the candidate would.
+func (s *State) PreviewCommit(actor string, request *api.CommitCandidateRequest) (*Proposal, error) {
 	t, err := s.held(actor, request.Store, request.Token)
-	if err != nil {
-		return nil, terms{}, err
-	}
-	on := terms{CommitOptions: request.Options, author: actor, priority: t.Priority}
-	return t, on, s.admit(s.Store(t.Store), on)
-}
-
-func (s *State) commitCandidate(tx *txn.Tx, request *api.CommitCandidateRequest) (*api.ConfigCommit, error) {
-	t, on, err := s.admitCandidate(tx.Actor, request)
 	if err != nil {
 		return nil, err
 	}
-	running := s.Store(t.Store).Running.Tree
-	return s.commitHeld(tx, t, configtree.Share(running, cmp.Or(t.candidate, running)), on), nil
+	p, err := s.proposeDraft(t, nil, true)
+	p.on = terms{CommitOptions: request.Options, author: actor, priority: t.Priority}
+	return p, cmp.Or(err, s.admit(p.Store, p.on))
+}
+
+func (s *State) commitCandidate(tx *txn.Tx, request *api.CommitCandidateRequest, verdict *statepb.Verdict) (*api.ConfigCommit, error) {
+	p, err := accept(verdict)(s.PreviewCommit(tx.Actor, request))
+	if err != nil {
+		return nil, err
+	}
+	return s.commitHeld(tx, s.holder(request.Store), configtree.Share(p.Store.Running.Tree, p.Tree), p.on), nil
 }
 
 // commitHeld commits under a lock, which that leaves clean or ends.
@@ -250,7 +268,7 @@ func (s *State) commitHeld(tx *txn.Tx, t *ticket, tree *configtree.Node, on term
 	if result.Unlocked = t.EndsAtCommit; result.Unlocked {
 		s.end(tx, t, nil, result)
 	} else {
-		s.putTicket(t, &ticket{ConfigTicket: t.ConfigTicket})
+		s.putTicket(t, t.withCandidate(nil, nil))
 	}
 	return result
 }

@@ -62,13 +62,13 @@ func checkRevision(st *Store, want *uint64) error {
 	return nil
 }
 
-// start returns the tree that a commit on these terms builds on.
-func (s *State) start(st *Store, t terms) *configtree.Node {
+// start returns the revision that a commit on these terms builds on.
+func (s *State) start(st *Store, t terms) *Revision {
 	if !t.overrides(st.Revert) {
-		return st.Running.Tree
+		return st.Running
 	}
 	confirmed, _ := s.history.Get(revisionKey{st.Name, st.Revert.To})
-	return confirmed.Tree
+	return confirmed
 }
 
 // commit makes tree the running one, on terms that were admitted.

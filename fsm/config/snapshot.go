@@ -12,7 +12,7 @@ func (s *State) Save(w *table.Writer) {
 	w.Write(&statepb.ConfigCounters{Floor: s.floor})
 	table.WriteList(w, func(yield func(*statepb.ConfigStore) bool) {
 		for st := range s.Stores() {
-			if !yield(&statepb.ConfigStore{Name: st.Name, Revert: st.Revert}) {
+			if !yield(&statepb.ConfigStore{Name: st.Name, Revert: st.Revert, Schema: st.Schema}) {
 				return
 			}
 			s.saveHistory(w, st.Name)
@@ -53,7 +53,7 @@ func (s *State) Load(r *table.Reader) {
 	r.Read(&counters)
 	s.floor = counters.Floor
 	for record := range table.ReadList[statepb.ConfigStore](r) {
-		st := &Store{Name: record.Name, Revert: record.Revert}
+		st := &Store{Name: record.Name, Revert: record.Revert, Schema: record.Schema}
 		if s.loadHistory(r, st); st.Running == nil {
 			r.Fail(configtree.ErrCorrupt)
 			return

@@ -35,6 +35,8 @@ type Store struct {
 	Running *Revision
 	// Revert is set while commits await confirmation.
 	Revert *statepb.PendingRevert
+	// Schema is nil unless the store has YANG modules.
+	Schema *statepb.ConfigSchema
 	// The number of revisions that are kept before Running, and their cost.
 	kept, cost int
 }
@@ -65,7 +67,9 @@ type State struct {
 
 	tickets table.Table[uint64, *ticket]
 	byToken table.Table[uint64, *ticket]
-	ended   table.Timers[uint64] // swept as others end, so that it keeps no timer pending
+	// reserved has the ticket for which a store's lock is reserved.
+	reserved table.Table[string, *ticket]
+	ended    table.Timers[uint64] // swept as others end, so that it keeps no timer pending
 	// The number of tickets that have ended, and the bytes of edits in those that wait.
 	endedCount, queuedBytes int
 }
@@ -73,13 +77,14 @@ type State struct {
 // New returns a state with no stores, whose locks are claims in the given state.
 func New(locks *lock.State) *State {
 	return &State{
-		locks:   locks,
-		stores:  table.New[string, *Store](),
-		history: table.NewFunc[revisionKey, *Revision](revisionKey.less),
-		reverts: table.NewTimers(func(a, b string) bool { return a < b }),
-		tickets: table.New[uint64, *ticket](),
-		byToken: table.New[uint64, *ticket](),
-		ended:   table.NewTimers(func(a, b uint64) bool { return a < b }),
+		locks:    locks,
+		stores:   table.New[string, *Store](),
+		history:  table.NewFunc[revisionKey, *Revision](revisionKey.less),
+		reverts:  table.NewTimers(func(a, b string) bool { return a < b }),
+		tickets:  table.New[uint64, *ticket](),
+		byToken:  table.New[uint64, *ticket](),
+		reserved: table.New[string, *ticket](),
+		ended:    table.NewTimers(func(a, b uint64) bool { return a < b }),
 	}
 }
 
@@ -87,7 +92,7 @@ func New(locks *lock.State) *State {
 func (s *State) Clone(locks *lock.State) *State {
 	return &State{
 		locks: locks, floor: s.floor, stores: s.stores.Clone(), history: s.history.Clone(), reverts: s.reverts.Clone(),
-		tickets: s.tickets.Clone(), byToken: s.byToken.Clone(), ended: s.ended.Clone(),
+		tickets: s.tickets.Clone(), byToken: s.byToken.Clone(), reserved: s.reserved.Clone(), ended: s.ended.Clone(),
 		endedCount: s.endedCount, queuedBytes: s.queuedBytes,
 	}
 }

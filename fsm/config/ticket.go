@@ -32,7 +32,7 @@ func (t *ticket) key() lock.Key {
 // advance returns a copy in a later state, without what only a waiting ticket has.
 func (t *ticket) advance(state api.StoreLock_State) *ticket {
 	next := &ticket{ConfigTicket: t.CloneVT()}
-	next.Lock.State, next.Edits, next.Write = state, nil, nil
+	next.Lock.State, next.Edits, next.Write, next.Verdict, next.Reserved = state, nil, nil, nil, false
 	return next
 }
 
@@ -41,7 +41,9 @@ func (t *ticket) withCandidate(running, tree *configtree.Node) *ticket {
 	if configtree.Equal(running, tree) {
 		tree = nil
 	}
-	return &ticket{t.ConfigTicket, tree}
+	next := &ticket{t.CloneVT(), tree}
+	next.Drafts++
+	return next
 }
 
 // putTicket replaces old, which may be nil and has not ended, with t.
@@ -50,6 +52,11 @@ func (s *State) putTicket(old, t *ticket) {
 		s.queuedBytes -= len(old.Edits)
 	}
 	s.queuedBytes += len(t.Edits)
+	if t.Reserved {
+		s.reserved.Set(t.Store, t)
+	} else if old != nil && old.Reserved {
+		s.reserved.Delete(t.Store)
+	}
 	s.tickets.Set(t.Lock.Id, t)
 	if t.Lock.Token != 0 {
 		s.byToken.Set(t.Lock.Token, t)
@@ -100,7 +107,7 @@ func (s *State) held(actor, store string, token uint64) (*ticket, error) {
 // sees to the grant, even one that is made at once.
 func (s *State) claim(tx *txn.Tx, t *statepb.ConfigTicket, claim *statepb.Claim, wait time.Duration, settle func(*txn.Tx)) (*api.StoreLock, error) {
 	holder := s.locks.Holder(lockOf(t.Store))
-	queues := holder != nil && !preempts(t.Priority, holder)
+	queues := s.queues(t.Store, t.Priority)
 	t.Actor, t.Base, t.Lock = tx.Actor, s.Store(t.Store).Running.Number, &api.StoreLock{}
 	switch {
 	case queues && wait == 0:
@@ -143,7 +150,7 @@ func (s *State) Changed(tx *txn.Tx, change *statepb.Claim) {
 	if change.State == api.Claim_ended {
 		s.end(tx, t, explain(t, change.Cause), nil)
 	} else if claim, _ := s.locks.Claim(t.key()); claim.GetState() == api.Claim_held {
-		s.grant(tx, t, claim.Token)
+		s.grant(tx, t, t.Verdict)
 	}
 }
 
@@ -173,49 +180,54 @@ func (s *State) end(tx *txn.Tx, old *ticket, cause *api.Error, commit *api.Confi
 	return t
 }
 
-// grant gives a ticket the lock. Its edits enter the candidate, or are committed if it is a write.
-func (s *State) grant(tx *txn.Tx, waiting *ticket, token uint64) {
+// grant gives a ticket the lock that its claim holds. Its edits enter the candidate, or are
+// committed if it is a write. If they lack a verdict, the lock is only reserved until one comes.
+func (s *State) grant(tx *txn.Tx, waiting *ticket, verdict *statepb.Verdict) {
 	// The grant is the work of the ticket's author, not of whoever freed the lock.
 	defer func(actor string) { tx.Actor = actor }(tx.Actor)
 	tx.Actor = waiting.Actor
 
 	st := s.Store(waiting.Store)
-	tree, on, err := s.prepare(st, waiting)
+	p, err := accept(verdict)(s.proposeGrant(st, waiting))
 	switch {
+	case api.HasCode(err, api.Error_stale):
+		s.reserve(tx, waiting)
 	case err != nil:
 		s.end(tx, waiting, api.AsError(err), nil)
 	case waiting.Write != nil:
-		s.end(tx, waiting, nil, s.commit(tx, st, tree, on))
+		s.end(tx, waiting, nil, s.commit(tx, st, p.Tree, p.on))
 	default:
-		if on.overrides(st.Revert) {
+		if p.on.overrides(st.Revert) {
 			st = s.revert(tx, st, "pre-empted by "+waiting.Actor)
 		}
-		t := waiting.advance(api.StoreLock_held).withCandidate(st.Running.Tree, tree)
-		t.Lock.Token, t.Lock.Revision = token, st.Running.Number
+		claim, _ := s.locks.Claim(waiting.key())
+		t := waiting.advance(api.StoreLock_held).withCandidate(st.Running.Tree, p.Tree)
+		t.Lock.Token, t.Lock.Revision = claim.Token, st.Running.Number
 		s.putTicket(waiting, t)
 	}
 }
 
-// prepare returns the tree that a ticket's edits make of the latest one.
-func (s *State) prepare(st *Store, t *ticket) (tree *configtree.Node, on terms, err error) {
+// proposeGrant returns what a ticket's edits make of the latest tree.
+func (s *State) proposeGrant(st *Store, t *ticket) (*Proposal, error) {
 	edits, err := configtree.DecodeEdits(t.Edits)
-	on = terms{author: t.Actor, priority: t.Priority}
+	on := terms{author: t.Actor, priority: t.Priority}
 	if err == nil && t.Write != nil {
 		edits, on, err = s.planWrite(t.Actor, st, t.Write, edits)
 	}
 	if err != nil {
-		return nil, on, err
+		return nil, err
 	}
+	p := s.propose(st, on, edits, t.Write != nil)
 	if t.Lock.Behind == "" || len(edits) == 0 {
-		tree, err = apply(s.start(st, on), edits)
-		return tree, on, err
+		return p, p.apply()
 	}
 	conflicts := []configtree.Path{nil} // A base that is no longer kept may differ anywhere.
 	if base, err := s.Revision(st, t.Base); err == nil {
-		tree, conflicts = configtree.Rebase(base.Tree, s.start(st, on), edits)
+		p.Base = base
+		p.Tree, conflicts = configtree.Rebase(base.Tree, p.Before, edits)
 	}
 	if conflicts == nil {
-		return tree, on, nil
+		return p, nil
 	}
 	refusal := &api.Error{Code: api.Error_edit_conflict}
 	for _, path := range conflicts {
@@ -223,10 +235,5 @@ func (s *State) prepare(st *Store, t *ticket) (tree *configtree.Node, on terms, 
 	}
 	refusal.Message = fmt.Sprintf("the edit was dropped: while it waited, store %s went from revision %d to %d, which conflicts with it at %s",
 		st.Name, t.Base, st.Running.Number, strings.Join(refusal.Paths, ", "))
-	return nil, on, refusal
-}
-
-func apply(tree *configtree.Node, edits []configtree.Edit) (*configtree.Node, error) {
-	tree, err := configtree.Apply(tree, edits...)
-	return tree, configtree.Refusal(err)
+	return nil, refusal
 }

@@ -32,10 +32,21 @@ func RequestEdits(requested []*api.ConfigEdit) ([]Edit, error) {
 		if err != nil {
 			return nil, err
 		}
-		edits[i] = Edit{Op: Op(r.Op), Path: path}
+		anchor, err := RequestPath(r.Anchor)
+		if err != nil {
+			return nil, err
+		}
+		edits[i] = Edit{Op: Op(r.Op), Path: path, Where: Where(r.Where), Existing: min(int(r.Existing), len(path))}
+		if len(anchor) > 0 {
+			edits[i].Anchor = anchor[0]
+		}
 		switch removes := r.Op >= api.ConfigEdit_delete; {
 		case r.Op < 0 || r.Op > api.ConfigEdit_remove:
 			err = errors.New("there is no such operation")
+		case r.Where < 0 || r.Where > api.ConfigEdit_after:
+			err = errors.New("there is no such place in a list")
+		case len(anchor) > 1 || (len(anchor) == 1) != (r.Where >= api.ConfigEdit_before):
+			err = errors.New("before and after, and they alone, take an anchor, such as [name=ada] or 0")
 		case removes && r.Value != nil:
 			err = errors.New("it takes no value")
 		case !removes && r.Value == nil:
@@ -56,16 +67,18 @@ func Refusal(err error) error {
 	if !ok {
 		return err
 	}
-	code := api.Error_conflict
+	refusal := &api.Error{Code: api.Error_conflict, Message: err.Error(), Paths: []string{failure.Path.String()}}
 	switch {
 	case errors.Is(err, ErrExists):
-		code = api.Error_exists
+		refusal.Code, refusal.Violation = api.Error_exists, &api.Violation{Tag: "data-exists"}
 	case errors.Is(err, ErrMissing):
-		code = api.Error_not_found
+		refusal.Code, refusal.Violation = api.Error_not_found, &api.Violation{Tag: "data-missing"}
+	case errors.Is(err, ErrNoAnchor):
+		refusal.Violation = &api.Violation{Tag: "bad-attribute", AppTag: "missing-instance", Attribute: "insert"}
 	case errors.Is(err, ErrTooBig):
-		code = api.Error_too_large
+		refusal.Code = api.Error_too_large
 	}
-	return &api.Error{Code: code, Message: err.Error(), Paths: []string{failure.Path.String()}}
+	return refusal
 }
 
 // Value returns n as the API carries it; nil for nil.
@@ -118,7 +131,13 @@ func Split(edits []Edit, maxBytes int) []*api.ConfigEdit {
 	// Size counts more for a node than JSON does, where a character takes at most six bytes.
 	s := splitter{maxSize: maxBytes / 6}
 	for _, e := range edits {
+		at := len(s.pieces)
 		s.split(e.Op, e.Path, e.Value)
+		first := s.pieces[at]
+		first.Where, first.Existing = api.ConfigEdit_Where(e.Where), uint32(e.Existing)
+		if e.Where >= Before {
+			first.Anchor = Path{e.Anchor}.String()
+		}
 	}
 	return s.pieces
 }
@@ -138,25 +157,33 @@ func (s *splitter) split(op Op, path Path, value *Node) {
 		return
 	}
 	under := func(step Step) Path { return append(slices.Clip(path), step) }
-	s.add(op, path, &Node{kind: value.kind})
 	if value.kind == List {
+		s.add(op, path, NewList())
 		for position, item := range slices.Collect(value.Items()) {
-			s.split(Create, under(positionStep(position)), item)
+			if value.keyed != nil {
+				s.split(Merge, under(value.keyed.stepTo(item)), item)
+			} else {
+				s.split(Create, under(positionStep(position)), item)
+			}
 		}
 		return
 	}
-	var group []Member
+	// The small members go first, as the keys of an item are among them.
+	var group, large []Member
 	size := 0
 	for name, member := range value.Members() {
 		if member.Size() > s.maxSize {
-			s.split(Merge, under(Step{Name: name}), member)
+			large = append(large, Member{name, member})
 			continue
 		}
 		if size += len(name) + member.Size(); size > s.maxSize {
-			s.add(Merge, path, NewMap(group...))
-			group, size = nil, len(name)+member.Size()
+			s.add(op, path, NewMap(group...))
+			op, group, size = Merge, nil, len(name)+member.Size()
 		}
 		group = append(group, Member{name, member})
 	}
-	s.add(Merge, path, NewMap(group...))
+	s.add(op, path, NewMap(group...))
+	for _, member := range large {
+		s.split(Merge, under(Step{Name: member.Name}), member.Value)
+	}
 }

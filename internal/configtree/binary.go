@@ -13,7 +13,7 @@ import (
 //	node:   absent | scalar-kind text | Map count (text node)* | List count text* count node*
 //	step:   text count (text text)*
 //	path:   count step*
-//	edit:   op where step path node
+//	edit:   op where step existing path node
 //	change: path existed position node
 
 const absent = 0xff
@@ -25,7 +25,7 @@ var ErrCorrupt = errors.New("corrupt configuration data")
 func AppendEdits(b []byte, edits ...Edit) []byte {
 	for _, e := range edits {
 		b = appendStep(append(b, byte(e.Op), byte(e.Where)), e.Anchor)
-		b = appendNode(appendPath(b, e.Path), e.Value)
+		b = appendNode(appendPath(appendCount(b, e.Existing), e.Path), e.Value)
 	}
 	return b
 }
@@ -35,7 +35,7 @@ func DecodeEdits(b []byte) ([]Edit, error) {
 	var edits []Edit
 	d := decoder{rest: b}
 	for len(d.rest) > 0 {
-		e := Edit{Op: Op(d.byte()), Where: Where(d.byte()), Anchor: d.step(), Path: d.path(), Value: d.node(0)}
+		e := Edit{Op: Op(d.byte()), Where: Where(d.byte()), Anchor: d.step(), Existing: d.number(), Path: d.path(), Value: d.node(0)}
 		if d.failed || e.Op > Remove || e.Where > After || (e.Value == nil) != (e.Op >= Delete) {
 			return nil, ErrCorrupt
 		}

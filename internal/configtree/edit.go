@@ -40,6 +40,8 @@ type Edit struct {
 	Value  *Node // nil for Delete and Remove
 	Where  Where
 	Anchor Step
+	// Existing is how many steps of Path must lead to a node that is there already.
+	Existing int
 }
 
 // Why an edit does not apply, for errors.Is. Any other cause is a malformed edit.
@@ -121,6 +123,8 @@ func (e *editor) apply(n *Node, depth int) (*Node, error) {
 		return e.operate(nil)
 	case err != nil:
 		return nil, e.fail(depth+1, err)
+	case old == nil && depth < e.Existing:
+		return nil, e.fail(depth+1, ErrMissing)
 	case old == nil && e.Op < Delete && position > n.Len():
 		return nil, e.fail(depth+1, fmt.Errorf("%w: its list has %d items; - appends one", ErrMissing, n.Len()))
 	}

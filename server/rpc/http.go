@@ -46,6 +46,7 @@ var gateways = []func(context.Context, *runtime.ServeMux, *grpc.ClientConn) erro
 	gateway.RegisterPoolsHandler,
 	gateway.RegisterOutputsHandler,
 	gateway.RegisterRunsHandler,
+	gateway.RegisterSchemasHandler,
 	gateway.RegisterWorkflowsHandler,
 }
 

@@ -57,6 +57,13 @@ func (s Configs) GetConfig(ctx context.Context, request *api.GetConfigRequest) (
 	if request.Candidate {
 		tree = configs.Candidate(store)
 	}
+	if tree.Get(path) == nil {
+		schema, err := s.Schemas.Of(store)
+		if err != nil {
+			return nil, err
+		}
+		path = schema.Canonical(path)
+	}
 	node, err := config.Find(store.Name, tree, path)
 	if err != nil {
 		return nil, err
@@ -105,12 +112,10 @@ func (s Configs) PreviewConfig(ctx context.Context, request *api.WriteConfigRequ
 	if err != nil {
 		return nil, err
 	}
-	store := state.Configs.Store(request.Store)
-	tree, err := state.Configs.Preview(CallOf(ctx).Caller.Name, store, request, edits)
-	if err != nil {
+	if edits, err = s.Schemas.Conform(state.Configs.Store(request.Store), edits); err != nil {
 		return nil, err
 	}
-	return difference(store.Running, tree, nil), nil
+	return s.preview(state.Configs.Preview(CallOf(ctx).Caller.Name, request, edits))
 }
 
 // ValidateCandidate tries a commit without making it.
@@ -119,11 +124,21 @@ func (s Configs) ValidateCandidate(ctx context.Context, request *api.CommitCandi
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkCommitOptions(request.Options), state.Configs.Validate(CallOf(ctx).Caller.Name, request)); err != nil {
+	if err := checkCommitOptions(request.Options); err != nil {
 		return nil, err
 	}
-	store := state.Configs.Store(request.Store)
-	return difference(store.Running, state.Configs.Candidate(store), nil), nil
+	return s.preview(state.Configs.PreviewCommit(CallOf(ctx).Caller.Name, request))
+}
+
+func (s Configs) preview(proposal *config.Proposal, err error) (*api.ConfigDiff, error) {
+	if err != nil {
+		return nil, err
+	}
+	tree, err := s.Schemas.Try(proposal)
+	if err != nil {
+		return nil, err
+	}
+	return difference(proposal.Store.Running, tree, nil), nil
 }
 
 // ConfigHistory lists revisions.

@@ -8,6 +8,7 @@ import (
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/statepb"
 	"github.com/muster-fleet/muster/fsm"
+	"github.com/muster-fleet/muster/fsm/config"
 	"github.com/muster-fleet/muster/internal/configtree"
 	"github.com/muster-fleet/muster/internal/limits"
 	"github.com/muster-fleet/muster/internal/txn"
@@ -108,14 +109,31 @@ func (s Configs) commitEdits(ctx context.Context, store string, command *statepb
 		return nil, err
 	}
 	command.Edits, *requested = configtree.AppendEdits(nil, edits...), nil
-	return s.commit(ctx, store, command)
+	return s.commit(ctx, store, command, edits...)
 }
 
-func (s Configs) commit(ctx context.Context, store string, command *statepb.ConfigCommand) (txn.Value, error) {
+// commit writes a command, with a verdict on it and its edits if the store has a schema.
+func (s Configs) commit(ctx context.Context, store string, command *statepb.ConfigCommand, edits ...configtree.Edit) (txn.Value, error) {
 	if err := checkStoreName(store); err != nil {
 		return nil, err
 	}
-	return s.write(ctx, &statepb.Command{Op: &statepb.Command_Config{Config: command}})
+	entry := &statepb.Command{Op: &statepb.Command_Config{Config: command}}
+	if _, judged := config.Subject(command); !judged || s.Replica.View().Configs.Store(store).Schema == nil {
+		if value, err := s.write(ctx, entry); !api.HasCode(err, api.Error_stale) {
+			return value, err
+		}
+	}
+	defer s.Schemas.Turn(store)()
+	decide := func(state *fsm.State) (*statepb.Command, error) {
+		return entry, s.Schemas.Decide(state.Configs, CallOf(ctx).Caller.GetName(), command, edits)
+	}
+	// The log checks what a verdict was made from, so only a refusal needs a linearizable read.
+	if _, err := decide(s.Replica.View()); err == nil {
+		if value, err := s.write(ctx, entry); !api.HasCode(err, api.Error_stale) {
+			return value, err
+		}
+	}
+	return s.judge(ctx, decide)
 }
 
 func checkStoreName(name string) error { return limits.CheckName("the store's name", name) }

@@ -15,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/internal/txn"
 	"github.com/muster-fleet/muster/server/files"
 	"github.com/muster-fleet/muster/server/replica"
+	"github.com/muster-fleet/muster/server/schemas"
 )
 
 // Core is what every service is built on.
@@ -22,6 +23,7 @@ type Core struct {
 	Replica *replica.Replica
 	Files   *files.Keeper
 	Hub     *fanout.Hub
+	Schemas schemas.Judge
 	Self    pki.Identity
 	Log     hclog.Logger
 }

@@ -17,7 +17,7 @@ import (
 // New returns the command.
 func New() *cobra.Command {
 	group := cli.Group("config", "Read, change and watch replicated configuration",
-		get(), set(), remove(), apply(), edit(), diff(), history(), rollback(), confirm(), watch(), unlock(), list(), drop())
+		get(), set(), remove(), apply(), edit(), diff(), history(), rollback(), confirm(), watch(), unlock(), list(), drop(), schema())
 	group.Long = `A store is a tree of JSON values. A PATH in it is like /web/replicas, /hosts/0 or
 /users[name=ada]/role. For a /, ~ or [ that is part of a name, write ~1, ~0 or ~2.`
 	return group
