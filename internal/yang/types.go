@@ -75,8 +75,9 @@ func (c *compiler) typeOfLeaf(n *node) *valueType {
 			s.fail("the leafref of %s leads back to itself", n.name)
 		}
 		n.resolving = true
-		n.valueType = c.typeOf(s, n)
-		c.bind(n.valueType, n)
+		t := c.typeOf(s, n)
+		c.bind(t, n)
+		n.valueType = t
 	}
 	return n.valueType
 }

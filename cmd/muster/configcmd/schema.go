@@ -143,7 +143,7 @@ func showModule() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cli.Show(cmd, module, func(w io.Writer) { fmt.Fprint(w, module.Text) })
+			return cli.Show(cmd, module, func(w io.Writer) { fmt.Fprint(w, cli.Lines(module.Text)) })
 		}),
 	}
 }
