@@ -60,6 +60,7 @@ var randomCommands = []string{
 	`ann: config{write{store:"$store" $wait priority:<0|1|2> <||options{confirm_within{seconds:2}}>}} + $edit`,
 	`ann: config{write{store:"$store" session:$session $wait}} + $edit + $edit`,
 	`ann: config{write{store:"$store" rollback:<1|2|3>}}`,
+	`ann: config{write{store:"t" options{confirm_within{seconds:8}}}} + $edit`,
 	`ann: config{confirm{store:"$store"}}`,
 	`ann: config{drop{store:"t"}}`,
 	`ann: config{lock{store:"$store" session:<0|$session> $wait priority:<0|1|2> timeout{seconds:<1|5>} unlock_after_commit:<true|false>}} + $edit`,
@@ -106,7 +107,7 @@ const randomWorkflow = `{name: w,
 var generators = slices.Concat(
 	slices.Repeat([]func(*simulation) *statepb.Command{func(s *simulation) *statepb.Command { return s.parse(pick(s, randomCommands)) }}, 20),
 	slices.Repeat([]func(*simulation) *statepb.Command{(*simulation).observation, (*simulation).barrier}, 5),
-	[]func(*simulation) *statepb.Command{(*simulation).start},
+	[]func(*simulation) *statepb.Command{(*simulation).start, (*simulation).judged},
 )
 
 var (

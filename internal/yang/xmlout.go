@@ -91,7 +91,7 @@ func (e Element) children(yield func(Element) bool) {
 			}
 		}
 	}
-	if remaining > 0 && e.node == e.schema.root {
+	if e.node == e.schema.root && (remaining > 0 || e.value.Kind() == configtree.List) {
 		yield(Element{schema: e.schema, value: e.value, role: freeTop})
 	}
 }
