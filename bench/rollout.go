@@ -17,8 +17,6 @@ const (
 
 	rolloutHosts = 100
 	rolloutSteps = 6
-	// rolloutBatch agents start together, since they share this machine with their servers.
-	rolloutBatch = 10
 )
 
 // rolloutTool is the commands with which one system takes every host through every step, in lockstep.
@@ -51,16 +49,11 @@ func rollout(ctx context.Context, b *bench) error {
 		env := append(os.Environ(), "LC_ALL=C.UTF-8", "ANSIBLE_HOME="+dir)
 		// The fleet lives only for Muster's turn, so that its idling costs the peers nothing.
 		if tool.system == muster {
-			fleet, err := startFleet(ctx, b, 0)
+			fleet, err := startFleet(ctx, b, rolloutHosts)
 			if err != nil {
 				return err
 			}
 			defer fleet.Kill()
-			for len(fleet.Hosts) < rolloutHosts {
-				if _, err := fleet.AddHosts(ctx, rolloutBatch); err != nil {
-					return err
-				}
-			}
 			sleep(ctx, 2*settle)
 			env = append(env, "MUSTER_CONTEXT="+fleet.ContextFile())
 		}

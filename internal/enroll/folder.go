@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/nodepb"
@@ -48,6 +49,8 @@ type Node struct {
 	Dir string
 	// TLS is nil until the node is enrolled.
 	TLS *pki.Credentials
+	// GossipInterval is the time between the probes of Gossip.
+	GossipInterval time.Duration
 
 	lock   *os.File
 	mu     sync.Mutex

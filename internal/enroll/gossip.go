@@ -80,7 +80,8 @@ func (n *Node) Gossip(port Port, advertise string, log hclog.Logger) (*gossip.Po
 			return nil, err
 		}
 		pool, err := gossip.Start(gossip.Config{
-			Name: GossipName(n.Role, n.Name), Listen: address, Advertise: advertised, Key: n.Credentials().GossipKey, Logger: log.Named("gossip"),
+			Name: GossipName(n.Role, n.Name), Listen: address, Advertise: advertised, Key: n.Credentials().GossipKey,
+			ProbeInterval: n.GossipInterval, Logger: log.Named("gossip"),
 		})
 		if err != nil {
 			return nil, fmt.Errorf("%w; choose another address with %s", err, port.Flag)

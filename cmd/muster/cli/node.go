@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/api"
+	"github.com/muster-fleet/muster/gossip"
 	"github.com/muster-fleet/muster/internal/enroll"
+	"github.com/muster-fleet/muster/internal/limits"
 )
 
 // Node is what a server and an agent both start from.
@@ -35,6 +38,7 @@ func NodeCommand(cmd *cobra.Command, role api.Rule_Role, run func(context.Contex
 	flags.StringVar(&name, "name", "", "this node's name (default this machine's)")
 	flags.StringSliceVar(&node.Invitation.Servers, "join", nil, "`address` of a server of the cluster to join; may be repeated")
 	flags.StringVar(&node.Invitation.TokenFile, "token-file", "", "`file` that holds the join token")
+	gossipInterval := flags.Duration("gossip-interval", gossip.DefaultProbeInterval, "time between gossip probes; raise it on every node alike if round trips pass half of it")
 	newLog := DaemonFlags(cmd)
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -58,6 +62,10 @@ func NodeCommand(cmd *cobra.Command, role api.Rule_Role, run func(context.Contex
 		if err := recall(settings, node.Folder.Dir); err != nil {
 			return err
 		}
+		if err := limits.CheckDuration("--gossip-interval", *gossipInterval, limits.MinHeartbeat, time.Minute); err != nil {
+			return err
+		}
+		node.Folder.GossipInterval = *gossipInterval
 		node.Remember = func() error { return remember(settings, node.Folder.Dir) }
 		if err := run(cmd.Context(), &node); cmd.Context().Err() == nil || !errors.Is(err, context.Canceled) {
 			return err

@@ -217,7 +217,7 @@ func (c *Cluster) newNode(name, command string, addressFlags ...string) (node *N
 		place = c.options.Place(name)
 	}
 	node = &Node{Name: name, DataDir: c.Path(name), LogFile: c.Path(name + ".log"), env: place.Env}
-	node.Argv = slices.Concat(place.Wrapper, []string{c.options.Binary, command, "--name", name, "--data-dir", node.DataDir})
+	node.Argv = slices.Concat(place.Wrapper, []string{c.options.Binary, command, "--name", name, "--data-dir", node.DataDir}, crowdFlags(c.options.Hosts))
 	for _, flag := range addressFlags {
 		port, reservation, err := ReservePort()
 		if err != nil {

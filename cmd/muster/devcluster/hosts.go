@@ -6,41 +6,66 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/muster-fleet/muster/api"
+	"github.com/muster-fleet/muster/gossip"
+)
+
+const (
+	// startTogether agents start at once, which leaves the servers enough of this machine.
+	startTogether = 10
+	// uncrowded is how many agents two cores carry with the default settings, with room to spare.
+	uncrowded = 20
 )
 
 // AddHosts starts the next n agents, each with any extra flags, and waits until they are Up.
 func (c *Cluster) AddHosts(ctx context.Context, n int, flags ...string) ([]*Node, error) {
-	if n == 0 {
-		return nil, nil
+	first := len(c.Hosts)
+	for ; n > 0; n -= startTogether {
+		if err := c.startHosts(ctx, min(n, startTogether), flags); err != nil {
+			return nil, err
+		}
 	}
+	return c.Hosts[first:], nil
+}
+
+// crowdFlags slows gossip in a large cluster, whose members all share this machine's processors.
+// At the usual pace they would starve each other, suspect each other, and so gossip even more.
+func crowdFlags(hosts int) []string {
+	if hosts <= uncrowded {
+		return nil
+	}
+	return []string{"--gossip-interval", (gossip.DefaultProbeInterval * time.Duration(hosts) / uncrowded).String()}
+}
+
+func (c *Cluster) startHosts(ctx context.Context, n int, flags []string) error {
 	join, err := c.JoinFlags(ctx, api.Rule_agent)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	first := len(c.Hosts)
 	for i := first; i < first+n; i++ {
 		host, _, err := c.newNode(fmt.Sprintf("host-%d", i+1), "agent", "--listen")
 		if err != nil {
-			return nil, err
+			return err
 		}
 		host.WorkDir = c.Path(host.Name + "-work")
 		if err := os.MkdirAll(host.WorkDir, 0o755); err != nil {
-			return nil, err
+			return err
 		}
 		own := []string{"--work-dir", host.WorkDir, "--label", "role=web", "--label", "rack=" + []string{"a", "b"}[i%2]}
 		reboot, err := pretendReboot(c.Path(host.Name + ".boot-id"))
 		if err != nil {
-			return nil, err
+			return err
 		}
 		host.Argv = slices.Concat(host.Argv, own, reboot, c.options.AgentArgs, flags)
 		c.Hosts = append(c.Hosts, host)
 		if err := host.Start(join...); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return c.Hosts[first:], c.AwaitUp(ctx, c.Hosts[first:]...)
+	return c.AwaitUp(ctx, c.Hosts[first:]...)
 }
 
 // pretendReboot returns flags with which a reboot step only changes a file, and spares this machine.
