@@ -18,6 +18,7 @@ var disk = Nemesis{Name: "disk", Needs: hooks, layer: servers, faults: []fault{
 
 var power = Nemesis{Name: "power", Needs: hooks, layer: servers, faults: []fault{
 	brief("power loss on all", powerLoss),
+	long("storm of torn writes", storm(fatal(minority, "torn"))),
 	brief("torn write on one", fatal(anyServer, "torn")),
 	brief("torn write on all", fatal(allServers, "torn")),
 }}

@@ -101,6 +101,10 @@ func (s *strike) note(format string, args ...any) {
 	s.notes = append(s.notes, fmt.Sprintf(format, args...))
 }
 
+func (s *strike) upTo(most time.Duration) time.Duration {
+	return time.Duration(s.random.Int64N(int64(most)))
+}
+
 // hold lets the fault act for its time.
 func (s *strike) hold() { sleep(s.ctx, s.length) }
 

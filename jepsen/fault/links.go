@@ -15,6 +15,7 @@ var partition = Nemesis{Name: "partition", Needs: namespaces, layer: links, faul
 	brief("leader alone", split(leader)),
 	long("halves", split(minority)),
 	outage("halves until hosts are Down", split(minority)),
+	long("storm of splits", storm(split(minority))),
 	brief("bridge", bridge),
 	brief("one-way: leader is deaf", oneWay(func(rest, side []*testbed.Node) cut { return cut{rest, side} })),
 	brief("one-way: leader is mute", oneWay(func(rest, side []*testbed.Node) cut { return cut{side, rest} })),

@@ -2,6 +2,7 @@ package fault
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"syscall"
 	"time"
@@ -13,12 +14,14 @@ var kill = Nemesis{Name: "kill", layer: servers, faults: []fault{
 	brief("kill leader", killed(leader)),
 	brief("kill minority", killed(minority)),
 	brief("kill all", killed(allServers)),
+	long("storm of kills on servers", storm(killed(anyServer))),
 }}
 
 var pause = Nemesis{Name: "pause", layer: servers, faults: []fault{
 	brief("pause leader", frozen(leader)),
 	brief("pause minority", frozen(minority)),
 	brief("pause all", frozen(allServers)),
+	long("storm of pauses", storm(frozen(minority))),
 }}
 
 var restart = Nemesis{Name: "restart", layer: servers, faults: []fault{
@@ -33,6 +36,7 @@ var agentFaults = Nemesis{Name: "agent", Needs: testbed.Needs{Agents: true}, lay
 	brief("kill agents", killed(someAgents)),
 	long("freeze agents", frozen(someAgents)),
 	outage("freeze agents until Down", frozen(someAgents)),
+	long("storm of kills on agents", storm(killed(someAgents))),
 	brief("kill relay", killed(relay)),
 	long("freeze relay", frozen(relay)),
 	brief("stop agents", stopped(someAgents)),
@@ -57,6 +61,23 @@ func relay(s *strike) []*testbed.Node { return s.some(s.Hosts[:testbed.RelayCoun
 
 func someClients(s *strike) []*testbed.Node {
 	return s.some(s.Clients, 1+s.random.IntN(len(s.Clients)-1))
+}
+
+// storm repeats a fault in short bursts without waiting for health, so that it strikes in the
+// middle of elections, restarts and recovery.
+func storm(inject func(*strike) error) func(*strike) error {
+	const longestBurst = 400 * time.Millisecond
+	return func(s *strike) (err error) {
+		bursts := int(s.length / longestBurst)
+		for range bursts {
+			burst := *s
+			burst.length = s.upTo(longestBurst)
+			err = errors.Join(err, inject(&burst))
+			sleep(s.ctx, s.upTo(longestBurst))
+		}
+		s.note("%d bursts", bursts)
+		return err
+	}
 }
 
 func killed(choose choice) func(*strike) error {
@@ -124,7 +145,7 @@ func snapshotInstall(s *strike) error {
 		if err := s.Revive(nodes...); err != nil {
 			return err
 		}
-		sleep(s.ctx, time.Duration(s.random.Int64N(int64(catchUp))))
+		sleep(s.ctx, s.upTo(catchUp))
 		s.kill(nodes)
 	}
 	err := s.Revive(nodes...)
