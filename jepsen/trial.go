@@ -23,6 +23,8 @@ import (
 // overtime is how much longer the faults may go on while a workload has done too little.
 const overtime = 2 * time.Minute
 
+const progress = "progress after healing"
+
 // trial is one run: some workloads and nemeses on one new cluster. It has a process of its own,
 // and so can have a network of its own.
 type trial struct {
@@ -97,13 +99,27 @@ func (t trial) run(ctx context.Context) error {
 		return err
 	}
 	for _, w := range workloads {
-		result.Add(w.Name, w.Quota.Judge(result.History.Of(w.Name).Where(func(op history.Op) bool { return op.Call < result.End })))
-		result.Add(w.Name, w.Check(result.History.Of(w.Name))...)
+		result.Add(w.Name, judge(w, result)...)
 	}
 	if result.Verdict() == check.Valid {
 		err = testbed.Tidy()
 	}
 	return errors.Join(err, result.Save(), os.RemoveAll(workload.JournalDir))
+}
+
+// judge checks a workload's history. Without its last reads, a violation may be only their absence.
+func judge(w workload.Workload, result *report.Run) []check.Finding {
+	h := result.History.Of(w.Name)
+	complete := slices.ContainsFunc(result.Findings, func(f report.Finding) bool {
+		return f.Subject == w.Name && f.Check == progress && f.Verdict == check.Valid
+	})
+	findings := w.Check(h)
+	for i, finding := range findings {
+		if !complete && finding.Verdict == check.Invalid {
+			findings[i].Verdict, findings[i].Detail = check.Undecided, "the last reads are missing; without them:\n"+finding.Detail
+		}
+	}
+	return append(findings, w.Quota.Judge(h.Where(func(op history.Op) bool { return op.Call < result.End })))
 }
 
 // exercise runs the workloads through the faults, and then checks what only a live cluster can show.
@@ -154,7 +170,7 @@ func (t trial) exercise(ctx context.Context, bed *testbed.Bed, workloads []workl
 		for _, step := range w.Final {
 			err = errors.Join(err, testbed.Eventually(ctx, func(ctx context.Context) error { return step(ctx, worker, bed) }))
 		}
-		result.Add(w.Name, check.NoError("progress after healing", errors.Join(err, worker.Close()), ""))
+		result.Add(w.Name, check.NoError(progress, errors.Join(err, worker.Close()), ""))
 	}
 	hash, err := bed.AwaitAgreement(ctx)
 	result.Add("cluster", check.NoError("replicas agree", err, fmt.Sprintf("SHA-256 %.12s", hash)))
