@@ -20,8 +20,8 @@ var All = []Mutant{
 		// A retried write is applied again.
 		Name: "no-deduplication", Workload: "lock", Nemesis: "kill", Check: "no undeserved refusal",
 		file: "fsm/retries.go",
-		from: "return r.results.Get(call{origin.Client, origin.Sequence})",
-		to:   "return Result{}, false",
+		from: "return c.results[at].Result, true",
+		to:   "return c.results[at].Result, false",
 	},
 	{
 		// Once the cluster has formed, most entries are acknowledged while they are only in memory.
