@@ -61,6 +61,9 @@ func (r *row) results() (results []result) {
 	if r.atMost != nil {
 		results = append(results, r.compare(limit, []float64{*r.atMost}, 1))
 	}
+	if len(results) == 0 {
+		results = append(results, r.compare("no peer", nil, 0))
+	}
 	return results
 }
 

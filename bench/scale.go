@@ -162,7 +162,7 @@ func moveUnderRelays(ctx context.Context, fleet *devcluster.Cluster, hosts int) 
 
 // awaitFleet waits until all the simulated hosts are Up and placed. None may be Down on the way.
 func awaitFleet(ctx context.Context, fleet *devcluster.Cluster, want int, placed func(*api.Host) bool) error {
-	for ; ; sleep(ctx, fleetPeriod) {
+	for most := 0; ; sleep(ctx, fleetPeriod) {
 		hosts, err := fleet.Client.Hosts(ctx, simulatedLabel)
 		ready := 0
 		for _, host := range hosts {
@@ -176,8 +176,8 @@ func awaitFleet(ctx context.Context, fleet *devcluster.Cluster, want int, placed
 		if ready == want {
 			return nil
 		}
-		if ctx.Err() != nil {
-			return errors.Join(fmt.Errorf("only %d of %d hosts are in place", ready, want), err)
+		if most = max(most, ready); ctx.Err() != nil {
+			return errors.Join(fmt.Errorf("at most %d of %d hosts were in place", most, want), err)
 		}
 	}
 }

@@ -9,7 +9,7 @@
 // Each node talks only to its parent and its children. Heartbeats end at the
 // hub, which tells the root only of changes, and tells a new root everything.
 //
-// Payloads are opaque. They are sent at once and in order, packed with
+// Payloads are opaque. They are sent promptly and in order, packed with
 // whatever else is waiting, and are dropped when a queue is full or a stream
 // breaks: whoever sends orders must repeat them, and agents must answer each.
 //

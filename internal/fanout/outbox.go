@@ -3,6 +3,7 @@ package fanout
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/muster-fleet/muster/internal/limits"
 )
@@ -75,6 +76,14 @@ func (o *outbox[T]) pump(ctx context.Context, send func([]T) error) error {
 				return err
 			}
 		}
+	}
+}
+
+// gather lets the next batch build up, after a node with so many children has sent one upwards.
+func gather(children int) {
+	// A timer cannot be relied on for less than a millisecond.
+	if gap := min(time.Duration(children)*limits.BatchGapPerChild, limits.MaxBatchGap); gap >= time.Millisecond {
+		time.Sleep(gap)
 	}
 }
 

@@ -53,6 +53,10 @@ func (r *Relay) open(ctx context.Context, conn grpc.ClientConnInterface, beat ti
 	go every(ctx, beat, func() { signal(s.up.wake) })
 	go func() {
 		failed(s.up.pump(ctx, func(parcels []*nodepb.Bundle_Parcel) error {
+			r.mu.Lock()
+			children := len(s.tunnels)
+			r.mu.Unlock()
+			defer gather(children)
 			return stream.Send(&nodepb.Bundle{Parcels: parcels})
 		}))
 	}()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/nodepb"
@@ -55,6 +56,21 @@ func TestOrdersGoDownAndReportsComeUp(t *testing.T) {
 			t.Errorf("asking %s, which is gone: %v", host, err)
 		}
 	}
+}
+
+func TestEveryReportArrivesWhenTheyAreGathered(t *testing.T) {
+	tr := newTree(t)
+	var targets []Target
+	for i := range int(time.Millisecond / limits.BatchGapPerChild) {
+		targets = append(targets, Target{fmt.Sprint("h", i), []byte("done")})
+		tr.awaitReady(tr.start(targets[i].Host, 1))
+	}
+	eventually(t, "every host has reported", func() bool {
+		for _, report := range tr.root.Collect().Reports {
+			targets = slices.DeleteFunc(targets, func(to Target) bool { return to.Host == report.Host && string(report.Payload) == "done" })
+		}
+		return tr.root.Send(nil, targets) == nil && len(targets) == 0
+	})
 }
 
 func TestNewControllerLearnsEverythingFromTheServers(t *testing.T) {

@@ -61,9 +61,11 @@ func (h *Hub) Follow(ctx context.Context, conn grpc.ClientConnInterface) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-u.reports.wake:
-			if stream.Send(h.nextUpstream(u)) != nil {
+			up, children := h.nextUpstream(u)
+			if stream.Send(up) != nil {
 				<-ctx.Done() // Recv has the real error.
 			}
+			gather(children)
 		}
 	}
 }
@@ -109,15 +111,15 @@ func (u *uplink) forward(stream uint64, message *nodepb.FromAgent) {
 
 // nextUpstream puts states before reports, so that the controller knows a
 // stream by the time it hears from it.
-func (h *Hub) nextUpstream(u *uplink) *nodepb.Upstream {
+func (h *Hub) nextUpstream(u *uplink) (up *nodepb.Upstream, children int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	up := &nodepb.Upstream{Beat: h.clock.beat()}
+	up = &nodepb.Upstream{Beat: h.clock.beat()}
 	bytes := 0
 	for stream, state := range u.changed {
 		if bytes >= limits.LinkFrameBytes {
 			signal(u.reports.wake)
-			return up
+			return up, len(h.children)
 		}
 		up.Links = append(up.Links, state)
 		bytes += state.SizeVT()
@@ -128,7 +130,7 @@ func (h *Hub) nextUpstream(u *uplink) *nodepb.Upstream {
 	}
 	clear(u.resend)
 	up.Reports = u.reports.take()
-	return up
+	return up, len(h.children)
 }
 
 func (h *Hub) obey(down *nodepb.Downstream) {

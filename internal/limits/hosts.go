@@ -72,6 +72,12 @@ const (
 	// BranchQueueBytes bounds what waits to be sent to or from a server or a
 	// relay, and the reports that wait for the controller.
 	BranchQueueBytes = 64 << 20
+	// BatchGapPerChild, times a node's children, is the least time between its
+	// messages upwards. It is about what a child's report takes to receive, so a
+	// barrier's reports go up in a few batches however many they are, and a lone
+	// report waits for nothing. MaxBatchGap bounds the delay that this adds.
+	BatchGapPerChild = 20 * time.Microsecond
+	MaxBatchGap      = 20 * time.Millisecond
 	// RelayChildren bounds the children of one relay, within the usual limit
 	// of 1,024 open files.
 	RelayChildren = 500
@@ -82,6 +88,8 @@ const (
 	// its kind before the controller evens them out unasked.
 	HostImbalance = 32
 	// HostMoveRetry is how long the controller leaves a host alone after a
-	// move of it has failed.
-	HostMoveRetry = 10 * time.Minute
+	// move of it has failed. It is four times as long for each earlier failure
+	// in the host's history, up to MaxHostMoveRetry.
+	HostMoveRetry    = 15 * time.Second
+	MaxHostMoveRetry = time.Hour
 )

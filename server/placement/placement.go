@@ -182,9 +182,14 @@ func (l *Layout) move(host *statepb.Host, to *parent, why string) *statepb.HostO
 }
 
 func (l *Layout) failedLately(host *statepb.Host, now time.Time) bool {
-	return slices.ContainsFunc(l.state.Hosts.History(host.Name), func(t *api.HostTransition) bool {
-		return t.Event == api.HostTransition_RebalanceFailed && now.Sub(t.Time.AsTime()) < limits.HostMoveRetry
-	})
+	var until time.Time
+	pause := limits.HostMoveRetry
+	for _, t := range l.state.Hosts.History(host.Name) {
+		if t.Event == api.HostTransition_RebalanceFailed {
+			until, pause = t.Time.AsTime().Add(pause), min(4*pause, limits.MaxHostMoveRetry)
+		}
+	}
+	return now.Before(until)
 }
 
 func (l *Layout) parentOf(host *statepb.Host) *parent {

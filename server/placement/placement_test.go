@@ -147,10 +147,13 @@ func TestHostsThatAreLeftAlone(t *testing.T) {
 	if err := f.move("h0", "s3"); err != nil {
 		t.Fatal(err)
 	}
-	f.observe("h1", api.HostTransition_StartAgentRebalance, nil)
-	f.observe("h1", api.HostTransition_RebalanceFailed, nil)
-	f.observe("h1", api.HostTransition_Ping, nil)
+	for range 2 {
+		f.observe("h1", api.HostTransition_StartAgentRebalance, nil)
+		f.observe("h1", api.HostTransition_RebalanceFailed, nil)
+		f.observe("h1", api.HostTransition_Ping, nil)
+	}
 	f.attach("r1")
+	f.tx.Wall = f.tx.Wall.Add(3 * limits.HostMoveRetry)
 	f.drift()
 	f.expect(map[string]int{"r1": 1, "s1": 2, "s3": 1})
 
