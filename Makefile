@@ -82,8 +82,15 @@ test-docs:
 test-alertmanager:
 	go test -count=1 -tags alertmanager -run TestAlertmanager ./cmd/muster/e2e
 
-# Compares the host state machine with the table that specifies it, which is kept outside the repository.
+# Tests against what is kept outside the repository: the table that specifies the host state machine,
+# and the IETF's YANG modules.
 HOST_TRANSITIONS ?= ../shared/host-transitions.tsv
 .PHONY: test-shared
 test-shared:
 	MUSTER_HOST_TRANSITIONS=$(abspath $(HOST_TRANSITIONS)) go test -count=1 -tags shared ./fsm/host
+	go test -count=1 -tags shared -run IETF ./internal/yang ./cmd/muster/e2e
+
+# Compares validation and both encodings with libyang's. Needs yanglint, and the IETF's modules as above.
+.PHONY: test-yanglint
+test-yanglint:
+	go test -count=1 -tags shared,yanglint -v -run Yanglint ./internal/yang

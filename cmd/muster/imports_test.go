@@ -77,9 +77,9 @@ func TestImportsPointDown(t *testing.T) {
 	}
 }
 
-func TestTheClientPullsInNeitherRaftNorGossip(t *testing.T) {
+func TestTheClientPullsInNeitherRaftNorGossipNorYANG(t *testing.T) {
 	for _, dependency := range list(t, "Deps")[module+"client"] {
-		if strings.HasPrefix(dependency, "github.com/hashicorp/") || strings.Contains(dependency, "bbolt") {
+		if strings.HasPrefix(dependency, "github.com/hashicorp/") || strings.Contains(dependency, "bbolt") || strings.Contains(dependency, "yang") {
 			t.Errorf("client depends on %s", dependency)
 		}
 	}

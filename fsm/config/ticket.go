@@ -221,6 +221,7 @@ func (s *State) proposeGrant(st *Store, t *ticket) (*Proposal, error) {
 	if t.Lock.Behind == "" || len(edits) == 0 {
 		return p, p.apply()
 	}
+	p.Base = &Revision{Number: t.Base}
 	conflicts := []configtree.Path{nil} // A base that is no longer kept may differ anywhere.
 	if base, err := s.Revision(st, t.Base); err == nil {
 		p.Base = base
@@ -233,7 +234,6 @@ func (s *State) proposeGrant(st *Store, t *ticket) (*Proposal, error) {
 	for _, path := range conflicts {
 		refusal.Paths = append(refusal.Paths, path.String())
 	}
-	refusal.Message = fmt.Sprintf("the edit was dropped: while it waited, store %s went from revision %d to %d, which conflicts with it at %s",
-		st.Name, t.Base, st.Running.Number, strings.Join(refusal.Paths, ", "))
+	refusal.Message = p.Conflict(strings.Join(refusal.Paths, ", "))
 	return nil, refusal
 }

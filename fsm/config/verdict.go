@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"iter"
 
 	"github.com/muster-fleet/muster/api"
@@ -40,6 +41,12 @@ func (p *Proposal) apply() (err error) {
 
 // RollsBack reports whether Tree is that of an earlier revision, which may predate the schema.
 func (p *Proposal) RollsBack() bool { return p.on.rollback }
+
+// Conflict says why edits that have waited are dropped.
+func (p *Proposal) Conflict(at string) string {
+	return fmt.Sprintf("the edit was dropped: while it waited, store %s went from revision %d to %d, which conflicts with it at %s",
+		p.Store.Name, p.Base.Number, p.Store.Running.Number, at)
+}
 
 // Verdict returns the verdict that puts tree in the place of Tree.
 func (p *Proposal) Verdict(tree *configtree.Node) *statepb.Verdict {

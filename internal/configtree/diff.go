@@ -29,6 +29,16 @@ func Diff(before, after *Node) iter.Seq[Change] {
 	}
 }
 
+// Writes reports whether after has anything that before, which may be nil, does not.
+func Writes(before, after *Node) bool {
+	for change := range Diff(before, after) {
+		if change.After != nil {
+			return true
+		}
+	}
+	return false
+}
+
 // Cost estimates the memory that keeping before takes beside after. It is zero
 // only if they are equal.
 func Cost(before, after *Node) int {

@@ -234,3 +234,19 @@ func FuzzInput(f *testing.F) {
 		}
 	})
 }
+
+func FuzzPath(f *testing.F) {
+	for _, text := range []string{"/", "a/0/-/", `/a[k="v]"][n='1']/~1~_~2`, "/[.=x]/[a=]"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		parsed, err := ParsePath(text)
+		if err != nil {
+			return
+		}
+		same := func(a, b Step) bool { return a.Name == b.Name && slices.Equal(a.Keys, b.Keys) }
+		if again := path(t, parsed.String()); !slices.EqualFunc(parsed, again, same) {
+			t.Fatalf("%q is %#v, but its text %q is %#v", text, parsed, parsed.String(), again)
+		}
+	})
+}

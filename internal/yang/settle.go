@@ -70,15 +70,7 @@ func (t *settler) leftover(path configtree.Path) bool {
 		}
 	}
 	was := t.before.Get(path)
-	if was == nil || t.written.Get(path) != nil {
-		return false
-	}
-	for change := range configtree.Diff(was, t.tree.Get(path)) {
-		if change.After != nil {
-			return false
-		}
-	}
-	return true
+	return was != nil && t.written.Get(path) == nil && !configtree.Writes(was, t.tree.Get(path))
 }
 
 // object settles the changed members of a container or an item, and reports whether any stay.

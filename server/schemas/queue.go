@@ -2,7 +2,6 @@ package schemas
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -79,18 +78,29 @@ func (j *Judge) tryQueued(p *config.Proposal) (*configtree.Node, error) {
 	now := *p
 	now.Commits = true
 	tree, err := j.Try(&now)
-	if err == nil {
-		return tree, nil
-	}
-	then, refusal := now, api.AsError(err)
-	then.Start, then.Before = p.Base, p.Base.Tree
-	if then.Tree, err = configtree.Apply(then.Before, p.Edits...); err == nil {
-		if _, err = j.Try(&then); refusal.EqualVT(api.AsError(err)) {
-			return j.Try(p)
+	if err != nil {
+		then, refusal := now, api.AsError(err)
+		then.Start, then.Before = p.Base, p.Base.Tree
+		if then.Tree, err = configtree.Apply(then.Before, p.Edits...); err == nil {
+			_, err = j.Try(&then)
+		}
+		if !refusal.EqualVT(api.AsError(err)) {
+			return nil, conflict(p, refusal)
+		}
+		if tree, err = j.Try(p); err != nil {
+			return nil, err
 		}
 	}
-	refusal.Code = api.Error_edit_conflict
-	refusal.Message = fmt.Sprintf("the edit was dropped: while it waited, store %s went from revision %d to %d, which conflicts with it at %s",
-		p.Store.Name, p.Base.Number, p.Store.Running.Number, refusal.Message)
-	return nil, refusal
+	// Choosing a case, or making a when false, must not take out what was written meanwhile.
+	for displaced := range configtree.Diff(p.Tree, tree) {
+		if path := displaced.Path; displaced.After == nil && p.Before.Get(path) != nil && configtree.Writes(p.Base.Tree.Get(path), displaced.Before) {
+			return nil, conflict(p, &api.Error{Message: path.String(), Paths: []string{path.String()}})
+		}
+	}
+	return tree, nil
+}
+
+func conflict(p *config.Proposal, at *api.Error) error {
+	at.Code, at.Message = api.Error_edit_conflict, p.Conflict(at.Message)
+	return at
 }
