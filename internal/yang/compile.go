@@ -25,7 +25,7 @@ func Compile(files []*api.SchemaModule) (schema *Schema, err error) {
 		c.link(src)
 	}
 	for _, src := range c.sources {
-		c.define(src)
+		c.declare(src)
 	}
 	for _, src := range c.sources {
 		c.expand(c.root, src.top, src.module)
@@ -123,11 +123,7 @@ func (c *compiler) link(src *source) {
 		case "include":
 			c.required(s, src.module.Name)
 		case "typedef", "grouping", "identity", "feature", "extension":
-			key := definition{s.keyword, s.arg}
-			if src.module.definitions[key] != nil {
-				s.fail("%s %s is defined twice", s.keyword, s.arg)
-			}
-			src.module.definitions[key] = s
+			define(src.module.definitions, s)
 		}
 	}
 }
@@ -145,8 +141,8 @@ func (c *compiler) required(s *statement, belongsTo string) *source {
 	return src
 }
 
-// define works out a source's features and identities.
-func (c *compiler) define(src *source) {
+// declare works out a source's features and identities.
+func (c *compiler) declare(src *source) {
 	for _, name := range src.DisabledFeatures {
 		if src.module.definitions[definition{"feature", name}] == nil {
 			src.top.fail("module %s has no feature %s to turn off", src.Name, quote(name))

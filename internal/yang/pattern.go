@@ -29,7 +29,7 @@ func (c *compiler) pattern(s *statement, text string) *regexp.Regexp {
 	if err != nil {
 		s.refuse(fmt.Sprintf("the pattern %s (%v)", quote(text), err))
 	}
-	if c.patternSize += patternSize(parsed); c.patternSize > limits.SchemaPatternSize {
+	if c.patternSize += patternSize(parsed) + len(translated)/16; c.patternSize > limits.SchemaPatternSize {
 		s.fail("the patterns expand to more than %d steps, which is the limit", limits.SchemaPatternSize)
 	}
 	c.patterns[text] = regexp.MustCompile(translated)
@@ -75,6 +75,9 @@ func translatePattern(text string) (string, error) {
 			depth--
 		default:
 			out.WriteRune(c)
+		}
+		if out.Len() > limits.SchemaPatternSize {
+			r.err = errors.New("it has too many Unicode classes")
 		}
 	}
 	return `\A(?:` + out.String() + `)\z`, r.err

@@ -29,6 +29,8 @@ type statement struct {
 	parent       *statement
 	source       *source
 	parsed       *goyang.Statement
+	// definitions are the typedefs and groupings among subs.
+	definitions map[definition]*statement
 }
 
 // moduleError carries a fault in a module from wherever it is found up to catch.
@@ -107,10 +109,8 @@ func (s *statement) resolve(name string, local *module) (*module, string) {
 func (s *statement) lookup(keyword, name string) *statement {
 	m, local := s.resolve(name, s.source.module)
 	for scope := s.parent; m == s.source.module && scope.parent != nil; scope = scope.parent {
-		for candidate := range scope.all(keyword) {
-			if candidate.arg == local {
-				return candidate
-			}
+		if found := scope.definitions[definition{keyword, local}]; found != nil {
+			return found
 		}
 	}
 	found := m.definitions[definition{keyword, local}]
@@ -191,9 +191,22 @@ func (src *source) read(parsed *goyang.Statement, parent *statement, depth int) 
 		case !once && !slices.Contains(allowed, child.keyword+"*") && !strings.Contains(child.keyword, ":"):
 			child.fail("%s is not a statement that %s can have", quote(child.keyword), s.keyword)
 		}
-		s.subs = append(s.subs, child)
+		if s.subs = append(s.subs, child); child.keyword == "typedef" || child.keyword == "grouping" {
+			if s.definitions == nil {
+				s.definitions = map[definition]*statement{}
+			}
+			define(s.definitions, child)
+		}
 	}
 	return s
+}
+
+func define(scope map[definition]*statement, s *statement) {
+	key := definition{s.keyword, s.arg}
+	if scope[key] != nil {
+		s.fail("%s %s is defined twice", s.keyword, s.arg)
+	}
+	scope[key] = s
 }
 
 func (s *statement) checkArgument() {

@@ -59,6 +59,7 @@ func (e evaluation) eval(t *term, f focus) result {
 	e.spend(1)
 	switch t.op {
 	case opLiteral:
+		e.spend(len(t.constant.text) / 64)
 		return t.constant
 	case opPath:
 		return e.path(t, f)

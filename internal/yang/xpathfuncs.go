@@ -79,7 +79,9 @@ func (e evaluation) stringFunction(t *term, args []result) string {
 		for i, arg := range args {
 			parts[i] = e.string(arg)
 		}
-		return strings.Join(parts, "")
+		joined := strings.Join(parts, "")
+		e.spend(len(joined) / 64)
+		return joined
 	case "substring-before":
 		return text[:max(strings.Index(text, e.string(args[1])), 0)]
 	case "substring-after":

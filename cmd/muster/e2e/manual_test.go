@@ -17,7 +17,7 @@ import (
 
 var (
 	codeBlock = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
-	fileName  = regexp.MustCompile(`^# ([\w./-]+\.\w+)\n`)
+	fileName  = regexp.MustCompile(`^(?:#|//) ([\w./-]+\.\w+)\n`)
 )
 
 // TestManual runs the `sh` blocks of each page, in order, as one script against a cluster like that
