@@ -20,6 +20,9 @@ func (s Cluster) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.S
 		return nil, err
 	}
 	leadership, _ := s.Replica.Leadership()
+	if leadership.LeaderID == "" && !CallOf(ctx).Stale {
+		return nil, replica.Translate(raftstore.ErrNotLeader) // It was deposed since the read.
+	}
 	members, err := s.Replica.Servers(ctx)
 	if err != nil {
 		return nil, replica.Translate(err)
