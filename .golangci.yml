@@ -23,6 +23,8 @@ linters:
       forbid:
         - pattern: ^time\.(Now|Since|Until|After|AfterFunc|Sleep|Tick|NewTimer|NewTicker)$
           msg: the state machine reads no clock; time comes in the log
+        - pattern: ^net\.(Dial|Listen|Lookup|Resolve|Interface)
+          msg: the state machine does no I/O
     nolintlint:
       require-explanation: true
       require-specific: true

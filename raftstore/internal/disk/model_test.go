@@ -58,7 +58,11 @@ func newModel(t *testing.T, seed uint64) *model {
 	m.open()
 	t.Cleanup(func() {
 		m.power.Store(1 << 30)
-		m.must(errors.Join(m.plain.Close(), m.log.Close()))
+		m.must(m.plain.Close())
+		// The cut may have met a drain in the background, with no later step to report it.
+		if err := m.log.Close(); !errors.Is(err, errPowerCut) {
+			m.must(err)
+		}
 	})
 	return m
 }
