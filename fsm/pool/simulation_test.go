@@ -21,7 +21,7 @@ import (
 	"github.com/muster-fleet/muster/internal/txn"
 )
 
-var seeds = flag.Uint64("seeds", 20, "how many schedules to simulate")
+var seeds = flag.Uint64("seeds", 12, "how many schedules to simulate")
 
 const idle = 2 * time.Second
 

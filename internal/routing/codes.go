@@ -66,7 +66,7 @@ type code struct {
 	external bool
 }
 
-func (k *kind) reduce(index int, value string) code {
+func (k *kind) reduce(c *code, index int, value string) {
 	hash := xxhash.Sum64String(value)
 	number, ok := k.field.read(value)
 	switch {
@@ -77,7 +77,7 @@ func (k *kind) reduce(index int, value string) code {
 	case !ok || number > nobody:
 		number = nobody
 	}
-	return code{key: hash ^ k.salt, number: uint32(number), kind: uint8(index), external: k.external}
+	c.key, c.number, c.kind, c.external = hash^k.salt, uint32(number), uint8(index), k.external
 }
 
 // Codes is the codes of one request, highest priority first.
@@ -100,7 +100,7 @@ func (l *Layout) Find(c *Codes, r *Request) error {
 		k := &l.kinds[i]
 		for j := range k.places {
 			if value := k.places[j].find(r); k.accepts(value) {
-				c.list[c.count] = k.reduce(i, value)
+				k.reduce(&c.list[c.count], i, value)
 				c.count++
 				break
 			}
@@ -133,8 +133,8 @@ func (l *Layout) Take(c *Codes, values []Value) error {
 			}
 			named++
 			if value := strings.TrimSpace(values[j].Value); !taken && k.accepts(value) {
-				c.list[c.count], taken = k.reduce(i, value), true
-				c.count++
+				k.reduce(&c.list[c.count], i, value)
+				c.count, taken = c.count+1, true
 			}
 		}
 	}

@@ -27,7 +27,8 @@ func (l *Layout) Explain(text string, lookUp func(key uint64) (Pin, bool)) (*api
 	var readings []reading
 	for i := range l.kinds {
 		if k := &l.kinds[i]; (name == "" || name == k.name) && k.accepts(value) {
-			r := reading{code: k.reduce(i, value)}
+			var r reading
+			k.reduce(&r.code, i, value)
 			r.pin, r.pinned = lookUp(r.key)
 			r.rank = k.resemblance(value, r.pinned)
 			readings = append(readings, r)

@@ -2,6 +2,7 @@ package routing
 
 import (
 	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
 
@@ -23,16 +24,11 @@ type Table struct {
 	// settled is the revision that every router is known to have, and wanted the highest that a
 	// request may have to wait for.
 	revision, settled, wanted uint64
-	pins                      map[uint64]entry
-	turn                      int
+	pins                      pinSet
+	// needs holds the revision that every router must have before a pin is used, until they do.
+	needs map[uint64]uint64
+	turn  int
 	use
-}
-
-type entry struct {
-	needs uint64
-	pin   Pin
-	// listed is set while the key is in use.pins.
-	listed bool
 }
 
 // Layout returns the present layout; nil before the first update.
@@ -50,7 +46,7 @@ type Status struct {
 func (t *Table) Status() Status {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	status := Status{Revision: t.revision, Pins: len(t.pins)}
+	status := Status{Revision: t.revision, Pins: t.pins.count}
 	if t.wanted > t.settled {
 		status.Unsettled = t.wanted
 	}
@@ -65,44 +61,53 @@ func (t *Table) Apply(update *api.PoolUpdate) (err error) {
 			return err
 		}
 	}
-	var (
-		all    map[uint64]entry
-		wanted uint64
-	)
+	var all Table
 	if update.Complete {
-		all = make(map[uint64]entry, len(update.Keys))
-		wanted = changePins(all, update)
+		all.pins, all.needs = newPinSet(len(update.Keys)), map[uint64]uint64{}
+		all.changePins(update)
 	}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if update.Complete {
-		t.pins, t.wanted, t.settled = all, wanted, 0
+		t.pins, t.needs, t.wanted, t.settled = all.pins, all.needs, all.wanted, 0
 	} else {
-		t.wanted = max(t.wanted, changePins(t.pins, update))
+		t.changePins(update)
 	}
-	t.revision, t.settled, t.wanted = update.Revision, max(t.settled, update.Settled), max(t.wanted, layout.Revision)
+	t.revision, t.wanted = update.Revision, max(t.wanted, layout.Revision)
+	t.settle(update.Settled)
 	t.layout.Store(layout)
 	return nil
 }
 
-func changePins(pins map[uint64]entry, update *api.PoolUpdate) (wanted uint64) {
+func (t *Table) changePins(update *api.PoolUpdate) {
 	for i, key := range update.Keys {
 		if pin := Pin(update.Pins[i]); pin&Gone != 0 {
-			delete(pins, key)
+			t.pins.remove(key)
 		} else {
-			pins[key] = entry{pin: pin, needs: update.Needs[i]}
-			wanted = max(wanted, update.Needs[i])
+			t.pins.set(key, pin)
+		}
+		if update.Needs[i] != 0 {
+			t.needs[key], t.wanted = update.Needs[i], max(t.wanted, update.Needs[i])
 		}
 	}
-	return wanted
 }
 
 // Settle records that every router has a revision.
 func (t *Table) Settle(revision uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.settled = max(t.settled, min(revision, t.revision))
+	t.settle(revision)
+}
+
+func (t *Table) settle(revision uint64) {
+	if revision = min(revision, t.revision); revision <= t.settled {
+		return
+	}
+	if t.settled = revision; revision >= t.wanted && len(t.needs) > 0 {
+		t.needs = map[uint64]uint64{}
+	}
+	maps.DeleteFunc(t.needs, func(_, needs uint64) bool { return needs <= revision })
 }
 
 // Route is where a request goes.
@@ -122,14 +127,9 @@ type Decision struct {
 }
 
 // Decide routes a request. A router that is cut off takes the pins that it has as they are.
-func (t *Table) Decide(codes *Codes, cutOff bool) (Decision, error) {
+func (t *Table) Decide(codes *Codes, cutOff bool) (d Decision, err error) {
 	t.mu.Lock()
-	decision, err := t.decide(codes, cutOff)
-	t.mu.Unlock()
-	return decision, err
-}
-
-func (t *Table) decide(codes *Codes, cutOff bool) (d Decision, err error) {
+	defer t.mu.Unlock()
 	l := t.Layout()
 	var to *Member
 	if codes.count == 0 {
@@ -142,15 +142,15 @@ func (t *Table) decide(codes *Codes, cutOff bool) (d Decision, err error) {
 		if i > 0 && !c.external {
 			continue
 		}
-		e, pinned := t.touch(c.key)
-		own := l.follow(c, e.pin, pinned)
+		pin, pinned := t.touch(c.key)
+		own := l.follow(c, pin, pinned)
 		switch {
 		case pinned && (!own.lost() || i > 0 && l.Strict()):
-			if e.pin&Idle != 0 && !cutOff {
+			if pin&Idle != 0 && !cutOff {
 				return l.claim(c, api.PinClaim_revive, own.to), nil
 			}
-			d.Unsettled = d.Unsettled || e.needs > t.settled && !cutOff
-			if i == 0 && e.pin&Inherited != 0 {
+			d.Unsettled = d.Unsettled || t.wanted > t.settled && t.needs[c.key] > t.settled && !cutOff
+			if i == 0 && pin&Inherited != 0 {
 				d.Inherited = codes.kinds[c.kind].name
 			}
 		case i > 0 && own.to != to:

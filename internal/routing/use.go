@@ -70,14 +70,13 @@ func (t *Table) note(f *Flight) {
 }
 
 // touch looks a pin up, and notes its use.
-func (t *Table) touch(key uint64) (entry, bool) {
-	e, pinned := t.pins[key]
-	if pinned && !e.listed {
+func (t *Table) touch(key uint64) (Pin, bool) {
+	e := t.pins.find(key)
+	if e.taken && !e.listed {
 		e.listed = true
-		t.pins[key] = e
 		t.touched = append(t.touched, key)
 	}
-	return e, pinned
+	return e.pin, e.taken
 }
 
 // Gather adds the use since the last call to a report, which may hold use that did not get through.
@@ -104,10 +103,7 @@ func (t *Table) Gather(report *api.RouterReport) {
 
 	taken := t.touched[:min(len(t.touched), limits.ReportPins-len(report.Pins))]
 	for _, key := range taken {
-		if e, pinned := t.pins[key]; pinned {
-			e.listed = false
-			t.pins[key] = e
-		}
+		t.pins.find(key).listed = false
 	}
 	report.Pins = append(report.Pins, taken...)
 	if t.touched = slices.Delete(t.touched, 0, len(taken)); len(t.touched) == 0 {

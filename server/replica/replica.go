@@ -49,8 +49,9 @@ func (r *Replica) Write(ctx context.Context, term uint64, command *statepb.Comma
 	if err != nil {
 		return nil, err
 	}
-	// Renewals go first, so that a flood of other writes costs nobody a lock.
-	result, err := r.Propose(ctx, raftstore.Proposal{Command: data, Term: term, Urgent: command.GetLock().GetRenew() != nil})
+	// Renewals go first, so that a flood of other writes costs nobody a lease.
+	renewal := command.GetLock().GetRenew() != nil || command.GetPool().GetReport() != nil
+	result, err := r.Propose(ctx, raftstore.Proposal{Command: data, Term: term, Urgent: renewal})
 	if err != nil {
 		return nil, Translate(err)
 	}

@@ -52,7 +52,7 @@ var (
 
 // Route returns the worker for a request. It waits only if a pin must be made first.
 func (r *Router) Route(ctx context.Context, codes *routing.Codes) (routing.Route, error) {
-	d, err := r.Decide(codes, r.cutOff.Load())
+	d, err := r.Decide(codes, r.cutOff())
 	if err == nil && (d.Claim != nil || d.Unsettled) {
 		return r.pin(ctx, codes)
 	}
@@ -64,7 +64,7 @@ func (r *Router) pin(caller context.Context, codes *routing.Codes) (routing.Rout
 	ctx, cancel := context.WithTimeout(caller, limits.RouteWait)
 	defer cancel()
 	for {
-		changed, cutOff := *r.changed.Load(), r.cutOff.Load()
+		changed, cutOff := *r.changed.Load(), r.cutOff()
 		d, err := r.Decide(codes, cutOff)
 		switch {
 		case err != nil || d.Claim == nil && !d.Unsettled:
@@ -88,10 +88,10 @@ func (r *Router) pin(caller context.Context, codes *routing.Codes) (routing.Rout
 	}
 }
 
-// commit returns once the table shows what became of a claim. It is safe to repeat, so it gives up
-// early, and its caller can notice a lapsed lease.
+// commit returns once the table shows what became of a claim. It gives up if the lease runs out.
 func (r *Router) commit(ctx context.Context, claim *api.PinClaim) error {
-	ctx, cancel := context.WithTimeout(ctx, limits.RouterReport)
+	ctx, cancel := context.WithCancel(ctx)
+	defer context.AfterFunc(r.term.Load(), cancel)()
 	defer cancel()
 	reached, err := r.cluster.PinCode(ctx, claim)
 	if err == nil && !r.await(ctx, func() bool { return r.Status().Revision >= reached.Revision }) {
@@ -113,7 +113,7 @@ func (r *Router) Unreachable(ctx context.Context, codes *routing.Codes, w *routi
 		}
 		return false
 	}
-	if layout.Strict() || r.cutOff.Load() {
+	if layout.Strict() || r.cutOff() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*retryPause)

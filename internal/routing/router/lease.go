@@ -19,9 +19,17 @@ type lease struct {
 	after int64
 	// unsent holds the use that no report has got through yet.
 	unsent *api.RouterReport
-	// expiry fires before the cluster could let the lease lapse.
+}
+
+// term is one unbroken spell of the lease. It ends before the cluster could let that lapse.
+type term struct {
+	context.Context
+	end    context.CancelFunc
 	expiry *time.Timer
 }
+
+// cutOff reports whether the lease may have lapsed.
+func (r *Router) cutOff() bool { return r.term.Load().Err() != nil }
 
 // renew sends one report.
 func (r *Router) renew(ctx context.Context) error { return r.send(ctx, false) }
@@ -47,23 +55,31 @@ func (r *Router) send(ctx context.Context, leaving bool) error {
 	} else {
 		nudge(r.report)
 	}
-	left := limits.RouterLease*9/10 - time.Since(sent)
-	if r.expiry == nil {
-		r.expiry = time.AfterFunc(left, r.lapse)
-	} else if r.expiry.Reset(left); r.cutOff.Load() && left > 0 {
-		r.joined.Store(answer.Revision)
-		r.cutOff.Store(false)
-		r.warn(nil)
-		r.announce()
-	}
+	r.extend(limits.RouterLease*9/10-time.Since(sent), answer.Revision)
 	return nil
 }
 
-func (r *Router) lapse() {
-	if !r.cutOff.Swap(true) {
-		r.warn(errors.New("the lease on the pool could not be renewed"))
+// extend prolongs the present term, or begins one that counts from a revision.
+func (r *Router) extend(left time.Duration, revision uint64) {
+	last := r.term.Load()
+	if last != nil && last.expiry.Stop() {
+		last.expiry.Reset(left)
+		return
 	}
-	r.announce()
+	if last != nil && left <= 0 {
+		return
+	}
+	next := &term{}
+	next.Context, next.end = context.WithCancel(context.Background())
+	next.expiry = time.AfterFunc(left, func() {
+		next.end()
+		r.warn(errors.New("the lease on the pool could not be renewed"))
+		r.announce()
+	})
+	r.joined.Store(revision)
+	if r.term.Store(next); last != nil {
+		r.warn(nil)
+	}
 }
 
 func (r *Router) warn(err error) {
@@ -81,20 +97,20 @@ func (r *Router) keepLease(ctx context.Context) {
 			return
 		}
 		bounded, cancel := context.WithTimeout(ctx, limits.RouterLease)
-		_ = r.renew(bounded) // The next report carries what this one did, and expiry notices an outage.
+		_ = r.renew(bounded) // The next report carries what this one did, and the term's timer notices an outage.
 		cancel()
 	}
 }
 
 func (r *Router) leave() error {
-	if r.expiry == nil {
+	if r.term.Load() == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
 	defer cancel()
 	err := r.send(ctx, true)
-	r.expiry.Stop()
-	r.cutOff.Store(true)
+	r.term.Load().expiry.Stop()
+	r.term.Load().end()
 	r.announce()
 	if api.HasCode(err, api.Error_not_found) {
 		return nil

@@ -43,8 +43,7 @@ type Router struct {
 	running sync.WaitGroup
 	closing sync.Once
 
-	// cutOff is set while the lease may have lapsed.
-	cutOff atomic.Bool
+	term atomic.Pointer[term]
 	// joined is the revision to reach before the lease counts.
 	joined atomic.Uint64
 	// changed is closed and replaced when the table or the lease changes.
@@ -87,7 +86,7 @@ func (r *Router) Close() (err error) {
 }
 
 // Ready reports whether the router is within the guarantee: it has a lease, and has caught up.
-func (r *Router) Ready() bool { return !r.cutOff.Load() && r.Status().Revision >= r.joined.Load() }
+func (r *Router) Ready() bool { return !r.cutOff() && r.Status().Revision >= r.joined.Load() }
 
 // announce wakes those who wait for a change.
 func (r *Router) announce() {
