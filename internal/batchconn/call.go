@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -164,6 +165,8 @@ func (c *Conn) dispatch(k *call) {
 		return
 	}
 	c.withdraw(k)
+	// If the route has come back, the call's own cancel may still be waiting there, and would end it unanswered.
+	route.cancels = slices.DeleteFunc(route.cancels, func(sequence uint64) bool { return sequence == k.message.Sequence })
 	k.on = route
 	route.calls.Put(k.message)
 }
