@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"maps"
@@ -95,12 +96,43 @@ func (p *trip) Replayable() bool {
 }
 
 func (p *trip) Send(ctx context.Context, to routing.Route) (err error) {
-	// Nothing is sent, and none of the body is read, before there is a connection.
-	var connecting, connected atomic.Bool
-	out := p.request.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { connecting.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
-	}))
+	for {
+		// Nothing is sent, and none of the body is read, before there is a connection.
+		var connecting, connected, discarded atomic.Bool
+		traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+			GetConn: func(string) { connecting.Store(true) },
+			GotConn: func(got httptrace.GotConnInfo) {
+				if got.WasIdle && p.rest == nil && hungUp(got.Conn) {
+					discarded.Store(true)
+				} else {
+					connected.Store(true)
+				}
+			},
+		})
+		p.response, err = p.base.RoundTrip(p.outgoing(traced, to)) //nolint:bodyclose // RoundTrip returns it.
+		if err == nil || connected.Load() || !connecting.Load() {
+			return err
+		} else if !discarded.Load() {
+			return fmt.Errorf("%w: %w", router.ErrUnreachable, err)
+		}
+	}
+}
+
+// hungUp closes an idle connection whose worker has gone, which net/http may not have noticed yet.
+func hungUp(conn net.Conn) bool {
+	if secure, ok := conn.(*tls.Conn); ok && secure.ConnectionState().NegotiatedProtocol != "h2" {
+		conn = secure.NetConn()
+	}
+	plain, ok := conn.(*net.TCPConn)
+	if !ok || router.QuietCheck(plain)() {
+		return false
+	}
+	plain.Close()
+	return true
+}
+
+func (p *trip) outgoing(ctx context.Context, to routing.Route) *http.Request {
+	out := p.request.Clone(ctx)
 	out.Host = cmp.Or(out.Host, out.URL.Host)
 	out.URL.Scheme, out.URL.Host = p.live.Scheme(), to.Address
 	if out.Header == nil {
@@ -117,11 +149,7 @@ func (p *trip) Send(ctx context.Context, to routing.Route) (err error) {
 	} else if len(p.held) > 0 {
 		out.Body = io.NopCloser(bytes.NewReader(p.held))
 	}
-	p.response, err = p.base.RoundTrip(out) //nolint:bodyclose // RoundTrip returns it.
-	if err != nil && connecting.Load() && !connected.Load() {
-		return fmt.Errorf("%w: %w", router.ErrUnreachable, err)
-	}
-	return err
+	return out
 }
 
 type fields http.Header

@@ -85,10 +85,10 @@ func (b *backends) dial(ctx context.Context, address string, own *backend) (*ups
 	if err != nil {
 		return nil, err
 	}
-	u := &upstream{backend: own}
-	if u.quiet, err = quietCheck(conn.(*net.TCPConn)); b.tls == nil {
+	u := &upstream{backend: own, quiet: router.QuietCheck(conn.(*net.TCPConn))}
+	if b.tls == nil {
 		u.open(conn, b.timeout, nil)
-	} else if err == nil {
+	} else {
 		config := b.tls.Clone()
 		if config.ServerName == "" {
 			config.ServerName, _, _ = net.SplitHostPort(address)

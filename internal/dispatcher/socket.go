@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/limits"
@@ -100,19 +99,4 @@ func (l *link) closeWrite() {
 			_ = half.CloseWrite()
 		}
 	}
-}
-
-// quietCheck returns a function that reports, without waiting, whether a connection is open and
-// has nothing to read.
-func quietCheck(conn *net.TCPConn) (func() bool, error) {
-	raw, err := conn.SyscallConn()
-	var (
-		peeked [1]byte
-		quiet  bool
-	)
-	peek := func(fd uintptr) {
-		_, _, err := syscall.Recvfrom(int(fd), peeked[:], syscall.MSG_PEEK)
-		quiet = errors.Is(err, syscall.EAGAIN)
-	}
-	return func() bool { return raw.Control(peek) == nil && quiet }, err
 }
