@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [alertmanager, docs, shared, yanglint]
+  build-tags: [alertmanager, docs, netconf, shared, yanglint]
 linters:
   default: standard
   enable:

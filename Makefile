@@ -94,3 +94,8 @@ test-shared:
 .PHONY: test-yanglint
 test-yanglint:
 	go test -count=1 -tags shared,yanglint -v -run Yanglint ./internal/yang
+
+# Drives three servers with stock clients. Needs python3-ncclient, yangcli, yanglint and the IETF's modules.
+.PHONY: test-netconf
+test-netconf:
+	MUSTER_YANG=$(abspath ../shared/yang) go test -count=1 -tags netconf -run TestStockClients ./cmd/muster/e2e

@@ -35,7 +35,9 @@ type Token struct {
 	// How many more nodes it can enrol; unset for any number.
 	Uses *uint32 `protobuf:"varint,5,opt,name=uses,proto3,oneof" json:"uses,omitempty"`
 	// The secret. Only CreateToken returns it; the cluster keeps its hash.
-	Token         string `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
+	Token string `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
+	// The fingerprints of the keys that log in to NETCONF as this token.
+	SshKeys       []string `protobuf:"bytes,7,rep,name=ssh_keys,json=sshKeys,proto3" json:"ssh_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,6 +114,13 @@ func (x *Token) GetToken() string {
 	return ""
 }
 
+func (x *Token) GetSshKeys() []string {
+	if x != nil {
+		return x.SshKeys
+	}
+	return nil
+}
+
 type CreateTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Optional for a join token.
@@ -121,7 +130,9 @@ type CreateTokenRequest struct {
 	Ttl  *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	Uses uint32               `protobuf:"varint,4,opt,name=uses,proto3" json:"uses,omitempty"`
 	// 32 random bytes that the secret is made from, so that a retry gets the same one. Optional.
-	Seed          []byte `protobuf:"bytes,5,opt,name=seed,proto3" json:"seed,omitempty"`
+	Seed []byte `protobuf:"bytes,5,opt,name=seed,proto3" json:"seed,omitempty"`
+	// Public keys that log in to NETCONF as this token, each a line as in id_ed25519.pub.
+	SshKeys       []string `protobuf:"bytes,6,rep,name=ssh_keys,json=sshKeys,proto3" json:"ssh_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -187,6 +198,13 @@ func (x *CreateTokenRequest) GetUses() uint32 {
 func (x *CreateTokenRequest) GetSeed() []byte {
 	if x != nil {
 		return x.Seed
+	}
+	return nil
+}
+
+func (x *CreateTokenRequest) GetSshKeys() []string {
+	if x != nil {
+		return x.SshKeys
 	}
 	return nil
 }
@@ -417,21 +435,23 @@ var File_muster_v1_access_proto protoreflect.FileDescriptor
 
 const file_muster_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x16muster/v1/access.proto\x12\tmuster.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14muster/v1/rule.proto\"\xe9\x01\n" +
+	"\x16muster/v1/access.proto\x12\tmuster.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14muster/v1/rule.proto\"\x84\x02\n" +
 	"\x05Token\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.muster.v1.Rule.RoleR\x04role\x124\n" +
 	"\acreated\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x124\n" +
 	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x17\n" +
 	"\x04uses\x18\x05 \x01(\rH\x00R\x04uses\x88\x01\x01\x12\x14\n" +
-	"\x05token\x18\x06 \x01(\tR\x05tokenB\a\n" +
-	"\x05_uses\"\xa7\x01\n" +
+	"\x05token\x18\x06 \x01(\tR\x05token\x12\x19\n" +
+	"\bssh_keys\x18\a \x03(\tR\asshKeysB\a\n" +
+	"\x05_uses\"\xc2\x01\n" +
 	"\x12CreateTokenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.muster.v1.Rule.RoleR\x04role\x12+\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x12\n" +
 	"\x04uses\x18\x04 \x01(\rR\x04uses\x12\x12\n" +
-	"\x04seed\x18\x05 \x01(\fR\x04seed\"\x13\n" +
+	"\x04seed\x18\x05 \x01(\fR\x04seed\x12\x19\n" +
+	"\bssh_keys\x18\x06 \x03(\tR\asshKeys\"\x13\n" +
 	"\x11ListTokensRequest\">\n" +
 	"\x12ListTokensResponse\x12(\n" +
 	"\x06tokens\x18\x01 \x03(\v2\x10.muster.v1.TokenR\x06tokens\"(\n" +

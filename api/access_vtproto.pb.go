@@ -37,6 +37,11 @@ func (m *Token) CloneVT() *Token {
 		tmpVal := *rhs
 		r.Uses = &tmpVal
 	}
+	if rhs := m.SshKeys; rhs != nil {
+		tmpContainer := make([]string, len(rhs))
+		copy(tmpContainer, rhs)
+		r.SshKeys = tmpContainer
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -61,6 +66,11 @@ func (m *CreateTokenRequest) CloneVT() *CreateTokenRequest {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
 		r.Seed = tmpBytes
+	}
+	if rhs := m.SshKeys; rhs != nil {
+		tmpContainer := make([]string, len(rhs))
+		copy(tmpContainer, rhs)
+		r.SshKeys = tmpContainer
 	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
@@ -188,6 +198,15 @@ func (this *Token) EqualVT(that *Token) bool {
 	if this.Token != that.Token {
 		return false
 	}
+	if len(this.SshKeys) != len(that.SshKeys) {
+		return false
+	}
+	for i, vx := range this.SshKeys {
+		vy := that.SshKeys[i]
+		if vx != vy {
+			return false
+		}
+	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
 
@@ -218,6 +237,15 @@ func (this *CreateTokenRequest) EqualVT(that *CreateTokenRequest) bool {
 	}
 	if string(this.Seed) != string(that.Seed) {
 		return false
+	}
+	if len(this.SshKeys) != len(that.SshKeys) {
+		return false
+	}
+	for i, vx := range this.SshKeys {
+		vy := that.SshKeys[i]
+		if vx != vy {
+			return false
+		}
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
@@ -368,6 +396,15 @@ func (m *Token) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.SshKeys) > 0 {
+		for iNdEx := len(m.SshKeys) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.SshKeys[iNdEx])
+			copy(dAtA[i:], m.SshKeys[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SshKeys[iNdEx])))
+			i--
+			dAtA[i] = 0x3a
+		}
+	}
 	if len(m.Token) > 0 {
 		i -= len(m.Token)
 		copy(dAtA[i:], m.Token)
@@ -444,6 +481,15 @@ func (m *CreateTokenRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if len(m.SshKeys) > 0 {
+		for iNdEx := len(m.SshKeys) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.SshKeys[iNdEx])
+			copy(dAtA[i:], m.SshKeys[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SshKeys[iNdEx])))
+			i--
+			dAtA[i] = 0x32
+		}
 	}
 	if len(m.Seed) > 0 {
 		i -= len(m.Seed)
@@ -713,6 +759,12 @@ func (m *Token) SizeVT() (n int) {
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if len(m.SshKeys) > 0 {
+		for _, s := range m.SshKeys {
+			l = len(s)
+			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+		}
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -740,6 +792,12 @@ func (m *CreateTokenRequest) SizeVT() (n int) {
 	l = len(m.Seed)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if len(m.SshKeys) > 0 {
+		for _, s := range m.SshKeys {
+			l = len(s)
+			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+		}
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1020,6 +1078,38 @@ func (m *Token) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Token = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SshKeys", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.SshKeys = append(m.SshKeys, string(dAtA[iNdEx:postIndex]))
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -1210,6 +1300,38 @@ func (m *CreateTokenRequest) UnmarshalVT(dAtA []byte) error {
 			if m.Seed == nil {
 				m.Seed = []byte{}
 			}
+			iNdEx = postIndex
+		case 6:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SshKeys", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.SshKeys = append(m.SshKeys, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

@@ -112,12 +112,14 @@ type Status struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// The leader's name.
-	Leader        string    `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
-	Term          uint64    `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
-	Revision      uint64    `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
-	Servers       []*Server `protobuf:"bytes,5,rep,name=servers,proto3" json:"servers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Leader   string    `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
+	Term     uint64    `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
+	Revision uint64    `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	Servers  []*Server `protobuf:"bytes,5,rep,name=servers,proto3" json:"servers,omitempty"`
+	// The SSH host key of every server, as known_hosts has it.
+	NetconfHostKey string `protobuf:"bytes,6,opt,name=netconf_host_key,json=netconfHostKey,proto3" json:"netconf_host_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
@@ -185,6 +187,13 @@ func (x *Status) GetServers() []*Server {
 	return nil
 }
 
+func (x *Status) GetNetconfHostKey() string {
+	if x != nil {
+		return x.NetconfHostKey
+	}
+	return ""
+}
+
 type Server struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -194,7 +203,9 @@ type Server struct {
 	Healthy bool   `protobuf:"varint,4,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
 	// How many log entries it has applied fewer than the leader.
-	Lag           uint64 `protobuf:"varint,6,opt,name=lag,proto3" json:"lag,omitempty"`
+	Lag uint64 `protobuf:"varint,6,opt,name=lag,proto3" json:"lag,omitempty"`
+	// Its address for NETCONF.
+	Netconf       string `protobuf:"bytes,7,opt,name=netconf,proto3" json:"netconf,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +280,13 @@ func (x *Server) GetLag() uint64 {
 		return x.Lag
 	}
 	return 0
+}
+
+func (x *Server) GetNetconf() string {
+	if x != nil {
+		return x.Netconf
+	}
+	return ""
 }
 
 type TransferRequest struct {
@@ -471,20 +489,22 @@ var File_muster_v1_cluster_proto protoreflect.FileDescriptor
 const file_muster_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x17muster/v1/cluster.proto\x12\tmuster.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x14muster/v1/rule.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x97\x01\n" +
+	"\x10GetStatusRequest\"\xc1\x01\n" +
 	"\x06Status\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x04R\brevision\x12+\n" +
-	"\aservers\x18\x05 \x03(\v2\x11.muster.v1.ServerR\aservers\"\xd7\x01\n" +
+	"\aservers\x18\x05 \x03(\v2\x11.muster.v1.ServerR\aservers\x12(\n" +
+	"\x10netconf_host_key\x18\x06 \x01(\tR\x0enetconfHostKey\"\xf1\x01\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12*\n" +
 	"\x04role\x18\x03 \x01(\x0e2\x16.muster.v1.Server.RoleR\x04role\x12\x18\n" +
 	"\ahealthy\x18\x04 \x01(\bR\ahealthy\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12\x10\n" +
-	"\x03lag\x18\x06 \x01(\x04R\x03lag\"-\n" +
+	"\x03lag\x18\x06 \x01(\x04R\x03lag\x12\x18\n" +
+	"\anetconf\x18\a \x01(\tR\anetconf\"-\n" +
 	"\x04Role\x12\v\n" +
 	"\ajoining\x10\x00\x12\f\n" +
 	"\bfollower\x10\x01\x12\n" +

@@ -44,6 +44,7 @@ func (m *Status) CloneVT() *Status {
 	r.Leader = m.Leader
 	r.Term = m.Term
 	r.Revision = m.Revision
+	r.NetconfHostKey = m.NetconfHostKey
 	if rhs := m.Servers; rhs != nil {
 		tmpContainer := make([]*Server, len(rhs))
 		for k, v := range rhs {
@@ -73,6 +74,7 @@ func (m *Server) CloneVT() *Server {
 	r.Healthy = m.Healthy
 	r.Version = m.Version
 	r.Lag = m.Lag
+	r.Netconf = m.Netconf
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -205,6 +207,9 @@ func (this *Status) EqualVT(that *Status) bool {
 			}
 		}
 	}
+	if this.NetconfHostKey != that.NetconfHostKey {
+		return false
+	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
 
@@ -237,6 +242,9 @@ func (this *Server) EqualVT(that *Server) bool {
 		return false
 	}
 	if this.Lag != that.Lag {
+		return false
+	}
+	if this.Netconf != that.Netconf {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -394,6 +402,13 @@ func (m *Status) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.NetconfHostKey) > 0 {
+		i -= len(m.NetconfHostKey)
+		copy(dAtA[i:], m.NetconfHostKey)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.NetconfHostKey)))
+		i--
+		dAtA[i] = 0x32
+	}
 	if len(m.Servers) > 0 {
 		for iNdEx := len(m.Servers) - 1; iNdEx >= 0; iNdEx-- {
 			size, err := m.Servers[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
@@ -462,6 +477,13 @@ func (m *Server) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if len(m.Netconf) > 0 {
+		i -= len(m.Netconf)
+		copy(dAtA[i:], m.Netconf)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Netconf)))
+		i--
+		dAtA[i] = 0x3a
 	}
 	if m.Lag != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Lag))
@@ -711,6 +733,10 @@ func (m *Status) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
+	l = len(m.NetconfHostKey)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -741,6 +767,10 @@ func (m *Server) SizeVT() (n int) {
 	}
 	if m.Lag != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Lag))
+	}
+	l = len(m.Netconf)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1023,6 +1053,38 @@ func (m *Status) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 6:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NetconfHostKey", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.NetconfHostKey = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -1228,6 +1290,38 @@ func (m *Server) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Netconf", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Netconf = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

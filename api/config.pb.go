@@ -607,7 +607,8 @@ type CommitOptions struct {
 	// Commit only if this is the running revision; zero is a store that does not exist.
 	IfRevision *uint64 `protobuf:"varint,2,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	// Revert after this long, unless confirmed.
-	ConfirmWithin *durationpb.Duration `protobuf:"bytes,3,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
+	ConfirmWithin *durationpb.Duration   `protobuf:"bytes,3,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
+	Netconf       *CommitOptions_Netconf `protobuf:"bytes,4,opt,name=netconf,proto3" json:"netconf,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -659,6 +660,13 @@ func (x *CommitOptions) GetIfRevision() uint64 {
 func (x *CommitOptions) GetConfirmWithin() *durationpb.Duration {
 	if x != nil {
 		return x.ConfirmWithin
+	}
+	return nil
+}
+
+func (x *CommitOptions) GetNetconf() *CommitOptions_Netconf {
+	if x != nil {
+		return x.Netconf
 	}
 	return nil
 }
@@ -2021,6 +2029,69 @@ func (x *DiscardCandidateRequest) GetToken() uint64 {
 	return 0
 }
 
+// Netconf gives a commit the rules of RFC 6241, section 8.4.
+type CommitOptions_Netconf struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revert comes as soon as this session ends, and its next commit confirms or extends this one.
+	Session uint64 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	// Frees the revert from the session: that next commit is any whose persist_id is this.
+	Persist       string `protobuf:"bytes,2,opt,name=persist,proto3" json:"persist,omitempty"`
+	PersistId     string `protobuf:"bytes,3,opt,name=persist_id,json=persistId,proto3" json:"persist_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CommitOptions_Netconf) Reset() {
+	*x = CommitOptions_Netconf{}
+	mi := &file_muster_v1_config_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CommitOptions_Netconf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CommitOptions_Netconf) ProtoMessage() {}
+
+func (x *CommitOptions_Netconf) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_v1_config_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CommitOptions_Netconf.ProtoReflect.Descriptor instead.
+func (*CommitOptions_Netconf) Descriptor() ([]byte, []int) {
+	return file_muster_v1_config_proto_rawDescGZIP(), []int{6, 0}
+}
+
+func (x *CommitOptions_Netconf) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *CommitOptions_Netconf) GetPersist() string {
+	if x != nil {
+		return x.Persist
+	}
+	return ""
+}
+
+func (x *CommitOptions_Netconf) GetPersistId() string {
+	if x != nil {
+		return x.PersistId
+	}
+	return ""
+}
+
 // Unconfirmed describes the commits that will be reverted unless they are confirmed.
 type Store_Unconfirmed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2034,7 +2105,7 @@ type Store_Unconfirmed struct {
 
 func (x *Store_Unconfirmed) Reset() {
 	*x = Store_Unconfirmed{}
-	mi := &file_muster_v1_config_proto_msgTypes[28]
+	mi := &file_muster_v1_config_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2117,7 @@ func (x *Store_Unconfirmed) String() string {
 func (*Store_Unconfirmed) ProtoMessage() {}
 
 func (x *Store_Unconfirmed) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_v1_config_proto_msgTypes[28]
+	mi := &file_muster_v1_config_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2134,12 +2205,18 @@ const file_muster_v1_config_proto_rawDesc = "" +
 	"\achanged\x18\x02 \x01(\bR\achanged\x12\x1a\n" +
 	"\bunlocked\x18\x03 \x01(\bR\bunlocked\x12@\n" +
 	"\x0econfirm_within\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12.\n" +
-	"\awaiting\x18\x05 \x01(\v2\x14.muster.v1.StoreLockR\awaiting\"\x9f\x01\n" +
+	"\awaiting\x18\x05 \x01(\v2\x14.muster.v1.StoreLockR\awaiting\"\xb9\x02\n" +
 	"\rCommitOptions\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12$\n" +
 	"\vif_revision\x18\x02 \x01(\x04H\x00R\n" +
 	"ifRevision\x88\x01\x01\x12@\n" +
-	"\x0econfirm_within\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithinB\x0e\n" +
+	"\x0econfirm_within\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12:\n" +
+	"\anetconf\x18\x04 \x01(\v2 .muster.v1.CommitOptions.NetconfR\anetconf\x1a\\\n" +
+	"\aNetconf\x12\x18\n" +
+	"\asession\x18\x01 \x01(\x04R\asession\x12\x18\n" +
+	"\apersist\x18\x02 \x01(\tR\apersist\x12\x1d\n" +
+	"\n" +
+	"persist_id\x18\x03 \x01(\tR\tpersistIdB\x0e\n" +
 	"\f_if_revision\"\x9b\x02\n" +
 	"\tStoreLock\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
@@ -2286,7 +2363,7 @@ func file_muster_v1_config_proto_rawDescGZIP() []byte {
 }
 
 var file_muster_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_muster_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_muster_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_muster_v1_config_proto_goTypes = []any{
 	(ConfigEdit_Op)(0),              // 0: muster.v1.ConfigEdit.Op
 	(ConfigEdit_Where)(0),           // 1: muster.v1.ConfigEdit.Where
@@ -2319,11 +2396,12 @@ var file_muster_v1_config_proto_goTypes = []any{
 	(*EditCandidateRequest)(nil),    // 28: muster.v1.EditCandidateRequest
 	(*CommitCandidateRequest)(nil),  // 29: muster.v1.CommitCandidateRequest
 	(*DiscardCandidateRequest)(nil), // 30: muster.v1.DiscardCandidateRequest
-	(*Store_Unconfirmed)(nil),       // 31: muster.v1.Store.Unconfirmed
-	(*timestamppb.Timestamp)(nil),   // 32: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),     // 33: google.protobuf.Duration
-	(*Error)(nil),                   // 34: muster.v1.Error
-	(*Claim)(nil),                   // 35: muster.v1.Claim
+	(*CommitOptions_Netconf)(nil),   // 31: muster.v1.CommitOptions.Netconf
+	(*Store_Unconfirmed)(nil),       // 32: muster.v1.Store.Unconfirmed
+	(*timestamppb.Timestamp)(nil),   // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),     // 34: google.protobuf.Duration
+	(*Error)(nil),                   // 35: muster.v1.Error
+	(*Claim)(nil),                   // 36: muster.v1.Claim
 }
 var file_muster_v1_config_proto_depIdxs = []int32{
 	0,  // 0: muster.v1.ConfigEdit.op:type_name -> muster.v1.ConfigEdit.Op
@@ -2332,76 +2410,77 @@ var file_muster_v1_config_proto_depIdxs = []int32{
 	3,  // 3: muster.v1.ConfigChange.before:type_name -> muster.v1.ConfigValue
 	3,  // 4: muster.v1.ConfigChange.after:type_name -> muster.v1.ConfigValue
 	5,  // 5: muster.v1.ConfigDiff.changes:type_name -> muster.v1.ConfigChange
-	32, // 6: muster.v1.ConfigRevision.time:type_name -> google.protobuf.Timestamp
-	33, // 7: muster.v1.ConfigCommit.confirm_within:type_name -> google.protobuf.Duration
+	33, // 6: muster.v1.ConfigRevision.time:type_name -> google.protobuf.Timestamp
+	34, // 7: muster.v1.ConfigCommit.confirm_within:type_name -> google.protobuf.Duration
 	10, // 8: muster.v1.ConfigCommit.waiting:type_name -> muster.v1.StoreLock
-	33, // 9: muster.v1.CommitOptions.confirm_within:type_name -> google.protobuf.Duration
-	2,  // 10: muster.v1.StoreLock.state:type_name -> muster.v1.StoreLock.State
-	34, // 11: muster.v1.StoreLock.cause:type_name -> muster.v1.Error
-	8,  // 12: muster.v1.StoreLock.commit:type_name -> muster.v1.ConfigCommit
-	7,  // 13: muster.v1.Store.commit:type_name -> muster.v1.ConfigRevision
-	35, // 14: muster.v1.Store.holder:type_name -> muster.v1.Claim
-	35, // 15: muster.v1.Store.waiters:type_name -> muster.v1.Claim
-	31, // 16: muster.v1.Store.unconfirmed:type_name -> muster.v1.Store.Unconfirmed
-	11, // 17: muster.v1.ListStoresResponse.stores:type_name -> muster.v1.Store
-	3,  // 18: muster.v1.GetConfigResponse.value:type_name -> muster.v1.ConfigValue
-	4,  // 19: muster.v1.WriteConfigRequest.edits:type_name -> muster.v1.ConfigEdit
-	9,  // 20: muster.v1.WriteConfigRequest.options:type_name -> muster.v1.CommitOptions
-	33, // 21: muster.v1.WriteConfigRequest.wait:type_name -> google.protobuf.Duration
-	7,  // 22: muster.v1.ConfigHistoryResponse.revisions:type_name -> muster.v1.ConfigRevision
-	32, // 23: muster.v1.ConfigUpdate.time:type_name -> google.protobuf.Timestamp
-	5,  // 24: muster.v1.ConfigUpdate.changes:type_name -> muster.v1.ConfigChange
-	3,  // 25: muster.v1.ConfigUpdate.value:type_name -> muster.v1.ConfigValue
-	33, // 26: muster.v1.LockStoreRequest.timeout:type_name -> google.protobuf.Duration
-	4,  // 27: muster.v1.LockStoreRequest.edits:type_name -> muster.v1.ConfigEdit
-	33, // 28: muster.v1.LockStoreRequest.wait:type_name -> google.protobuf.Duration
-	2,  // 29: muster.v1.AwaitStoreLockRequest.state:type_name -> muster.v1.StoreLock.State
-	4,  // 30: muster.v1.EditCandidateRequest.edits:type_name -> muster.v1.ConfigEdit
-	9,  // 31: muster.v1.CommitCandidateRequest.options:type_name -> muster.v1.CommitOptions
-	33, // 32: muster.v1.Store.Unconfirmed.time_left:type_name -> google.protobuf.Duration
-	12, // 33: muster.v1.Configs.NegotiateConfig:input_type -> muster.v1.ConfigCapabilities
-	13, // 34: muster.v1.Configs.ListStores:input_type -> muster.v1.ListStoresRequest
-	15, // 35: muster.v1.Configs.GetStore:input_type -> muster.v1.StoreRequest
-	15, // 36: muster.v1.Configs.DropStore:input_type -> muster.v1.StoreRequest
-	16, // 37: muster.v1.Configs.GetConfig:input_type -> muster.v1.GetConfigRequest
-	18, // 38: muster.v1.Configs.WriteConfig:input_type -> muster.v1.WriteConfigRequest
-	18, // 39: muster.v1.Configs.PreviewConfig:input_type -> muster.v1.WriteConfigRequest
-	19, // 40: muster.v1.Configs.ConfirmConfig:input_type -> muster.v1.ConfirmConfigRequest
-	20, // 41: muster.v1.Configs.DiffConfig:input_type -> muster.v1.DiffConfigRequest
-	21, // 42: muster.v1.Configs.ConfigHistory:input_type -> muster.v1.ConfigHistoryRequest
-	23, // 43: muster.v1.Configs.WatchConfig:input_type -> muster.v1.WatchConfigRequest
-	25, // 44: muster.v1.Configs.LockStore:input_type -> muster.v1.LockStoreRequest
-	26, // 45: muster.v1.Configs.AwaitStoreLock:input_type -> muster.v1.AwaitStoreLockRequest
-	27, // 46: muster.v1.Configs.UnlockStore:input_type -> muster.v1.UnlockStoreRequest
-	15, // 47: muster.v1.Configs.ForceUnlockStore:input_type -> muster.v1.StoreRequest
-	28, // 48: muster.v1.Configs.EditCandidate:input_type -> muster.v1.EditCandidateRequest
-	29, // 49: muster.v1.Configs.ValidateCandidate:input_type -> muster.v1.CommitCandidateRequest
-	29, // 50: muster.v1.Configs.CommitCandidate:input_type -> muster.v1.CommitCandidateRequest
-	30, // 51: muster.v1.Configs.DiscardCandidate:input_type -> muster.v1.DiscardCandidateRequest
-	12, // 52: muster.v1.Configs.NegotiateConfig:output_type -> muster.v1.ConfigCapabilities
-	14, // 53: muster.v1.Configs.ListStores:output_type -> muster.v1.ListStoresResponse
-	11, // 54: muster.v1.Configs.GetStore:output_type -> muster.v1.Store
-	11, // 55: muster.v1.Configs.DropStore:output_type -> muster.v1.Store
-	17, // 56: muster.v1.Configs.GetConfig:output_type -> muster.v1.GetConfigResponse
-	8,  // 57: muster.v1.Configs.WriteConfig:output_type -> muster.v1.ConfigCommit
-	6,  // 58: muster.v1.Configs.PreviewConfig:output_type -> muster.v1.ConfigDiff
-	8,  // 59: muster.v1.Configs.ConfirmConfig:output_type -> muster.v1.ConfigCommit
-	6,  // 60: muster.v1.Configs.DiffConfig:output_type -> muster.v1.ConfigDiff
-	22, // 61: muster.v1.Configs.ConfigHistory:output_type -> muster.v1.ConfigHistoryResponse
-	24, // 62: muster.v1.Configs.WatchConfig:output_type -> muster.v1.ConfigUpdate
-	10, // 63: muster.v1.Configs.LockStore:output_type -> muster.v1.StoreLock
-	10, // 64: muster.v1.Configs.AwaitStoreLock:output_type -> muster.v1.StoreLock
-	10, // 65: muster.v1.Configs.UnlockStore:output_type -> muster.v1.StoreLock
-	11, // 66: muster.v1.Configs.ForceUnlockStore:output_type -> muster.v1.Store
-	10, // 67: muster.v1.Configs.EditCandidate:output_type -> muster.v1.StoreLock
-	6,  // 68: muster.v1.Configs.ValidateCandidate:output_type -> muster.v1.ConfigDiff
-	8,  // 69: muster.v1.Configs.CommitCandidate:output_type -> muster.v1.ConfigCommit
-	10, // 70: muster.v1.Configs.DiscardCandidate:output_type -> muster.v1.StoreLock
-	52, // [52:71] is the sub-list for method output_type
-	33, // [33:52] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	34, // 9: muster.v1.CommitOptions.confirm_within:type_name -> google.protobuf.Duration
+	31, // 10: muster.v1.CommitOptions.netconf:type_name -> muster.v1.CommitOptions.Netconf
+	2,  // 11: muster.v1.StoreLock.state:type_name -> muster.v1.StoreLock.State
+	35, // 12: muster.v1.StoreLock.cause:type_name -> muster.v1.Error
+	8,  // 13: muster.v1.StoreLock.commit:type_name -> muster.v1.ConfigCommit
+	7,  // 14: muster.v1.Store.commit:type_name -> muster.v1.ConfigRevision
+	36, // 15: muster.v1.Store.holder:type_name -> muster.v1.Claim
+	36, // 16: muster.v1.Store.waiters:type_name -> muster.v1.Claim
+	32, // 17: muster.v1.Store.unconfirmed:type_name -> muster.v1.Store.Unconfirmed
+	11, // 18: muster.v1.ListStoresResponse.stores:type_name -> muster.v1.Store
+	3,  // 19: muster.v1.GetConfigResponse.value:type_name -> muster.v1.ConfigValue
+	4,  // 20: muster.v1.WriteConfigRequest.edits:type_name -> muster.v1.ConfigEdit
+	9,  // 21: muster.v1.WriteConfigRequest.options:type_name -> muster.v1.CommitOptions
+	34, // 22: muster.v1.WriteConfigRequest.wait:type_name -> google.protobuf.Duration
+	7,  // 23: muster.v1.ConfigHistoryResponse.revisions:type_name -> muster.v1.ConfigRevision
+	33, // 24: muster.v1.ConfigUpdate.time:type_name -> google.protobuf.Timestamp
+	5,  // 25: muster.v1.ConfigUpdate.changes:type_name -> muster.v1.ConfigChange
+	3,  // 26: muster.v1.ConfigUpdate.value:type_name -> muster.v1.ConfigValue
+	34, // 27: muster.v1.LockStoreRequest.timeout:type_name -> google.protobuf.Duration
+	4,  // 28: muster.v1.LockStoreRequest.edits:type_name -> muster.v1.ConfigEdit
+	34, // 29: muster.v1.LockStoreRequest.wait:type_name -> google.protobuf.Duration
+	2,  // 30: muster.v1.AwaitStoreLockRequest.state:type_name -> muster.v1.StoreLock.State
+	4,  // 31: muster.v1.EditCandidateRequest.edits:type_name -> muster.v1.ConfigEdit
+	9,  // 32: muster.v1.CommitCandidateRequest.options:type_name -> muster.v1.CommitOptions
+	34, // 33: muster.v1.Store.Unconfirmed.time_left:type_name -> google.protobuf.Duration
+	12, // 34: muster.v1.Configs.NegotiateConfig:input_type -> muster.v1.ConfigCapabilities
+	13, // 35: muster.v1.Configs.ListStores:input_type -> muster.v1.ListStoresRequest
+	15, // 36: muster.v1.Configs.GetStore:input_type -> muster.v1.StoreRequest
+	15, // 37: muster.v1.Configs.DropStore:input_type -> muster.v1.StoreRequest
+	16, // 38: muster.v1.Configs.GetConfig:input_type -> muster.v1.GetConfigRequest
+	18, // 39: muster.v1.Configs.WriteConfig:input_type -> muster.v1.WriteConfigRequest
+	18, // 40: muster.v1.Configs.PreviewConfig:input_type -> muster.v1.WriteConfigRequest
+	19, // 41: muster.v1.Configs.ConfirmConfig:input_type -> muster.v1.ConfirmConfigRequest
+	20, // 42: muster.v1.Configs.DiffConfig:input_type -> muster.v1.DiffConfigRequest
+	21, // 43: muster.v1.Configs.ConfigHistory:input_type -> muster.v1.ConfigHistoryRequest
+	23, // 44: muster.v1.Configs.WatchConfig:input_type -> muster.v1.WatchConfigRequest
+	25, // 45: muster.v1.Configs.LockStore:input_type -> muster.v1.LockStoreRequest
+	26, // 46: muster.v1.Configs.AwaitStoreLock:input_type -> muster.v1.AwaitStoreLockRequest
+	27, // 47: muster.v1.Configs.UnlockStore:input_type -> muster.v1.UnlockStoreRequest
+	15, // 48: muster.v1.Configs.ForceUnlockStore:input_type -> muster.v1.StoreRequest
+	28, // 49: muster.v1.Configs.EditCandidate:input_type -> muster.v1.EditCandidateRequest
+	29, // 50: muster.v1.Configs.ValidateCandidate:input_type -> muster.v1.CommitCandidateRequest
+	29, // 51: muster.v1.Configs.CommitCandidate:input_type -> muster.v1.CommitCandidateRequest
+	30, // 52: muster.v1.Configs.DiscardCandidate:input_type -> muster.v1.DiscardCandidateRequest
+	12, // 53: muster.v1.Configs.NegotiateConfig:output_type -> muster.v1.ConfigCapabilities
+	14, // 54: muster.v1.Configs.ListStores:output_type -> muster.v1.ListStoresResponse
+	11, // 55: muster.v1.Configs.GetStore:output_type -> muster.v1.Store
+	11, // 56: muster.v1.Configs.DropStore:output_type -> muster.v1.Store
+	17, // 57: muster.v1.Configs.GetConfig:output_type -> muster.v1.GetConfigResponse
+	8,  // 58: muster.v1.Configs.WriteConfig:output_type -> muster.v1.ConfigCommit
+	6,  // 59: muster.v1.Configs.PreviewConfig:output_type -> muster.v1.ConfigDiff
+	8,  // 60: muster.v1.Configs.ConfirmConfig:output_type -> muster.v1.ConfigCommit
+	6,  // 61: muster.v1.Configs.DiffConfig:output_type -> muster.v1.ConfigDiff
+	22, // 62: muster.v1.Configs.ConfigHistory:output_type -> muster.v1.ConfigHistoryResponse
+	24, // 63: muster.v1.Configs.WatchConfig:output_type -> muster.v1.ConfigUpdate
+	10, // 64: muster.v1.Configs.LockStore:output_type -> muster.v1.StoreLock
+	10, // 65: muster.v1.Configs.AwaitStoreLock:output_type -> muster.v1.StoreLock
+	10, // 66: muster.v1.Configs.UnlockStore:output_type -> muster.v1.StoreLock
+	11, // 67: muster.v1.Configs.ForceUnlockStore:output_type -> muster.v1.Store
+	10, // 68: muster.v1.Configs.EditCandidate:output_type -> muster.v1.StoreLock
+	6,  // 69: muster.v1.Configs.ValidateCandidate:output_type -> muster.v1.ConfigDiff
+	8,  // 70: muster.v1.Configs.CommitCandidate:output_type -> muster.v1.ConfigCommit
+	10, // 71: muster.v1.Configs.DiscardCandidate:output_type -> muster.v1.StoreLock
+	53, // [53:72] is the sub-list for method output_type
+	34, // [34:53] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_muster_v1_config_proto_init() }
@@ -2425,7 +2504,7 @@ func file_muster_v1_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_v1_config_proto_rawDesc), len(file_muster_v1_config_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -154,6 +154,25 @@ func (m *ConfigCommit) CloneMessageVT() proto.Message {
 	return m.CloneVT()
 }
 
+func (m *CommitOptions_Netconf) CloneVT() *CommitOptions_Netconf {
+	if m == nil {
+		return (*CommitOptions_Netconf)(nil)
+	}
+	r := new(CommitOptions_Netconf)
+	r.Session = m.Session
+	r.Persist = m.Persist
+	r.PersistId = m.PersistId
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = make([]byte, len(m.unknownFields))
+		copy(r.unknownFields, m.unknownFields)
+	}
+	return r
+}
+
+func (m *CommitOptions_Netconf) CloneMessageVT() proto.Message {
+	return m.CloneVT()
+}
+
 func (m *CommitOptions) CloneVT() *CommitOptions {
 	if m == nil {
 		return (*CommitOptions)(nil)
@@ -161,6 +180,7 @@ func (m *CommitOptions) CloneVT() *CommitOptions {
 	r := new(CommitOptions)
 	r.Reason = m.Reason
 	r.ConfirmWithin = (*durationpb.Duration)((*durationpb1.Duration)(m.ConfirmWithin).CloneVT())
+	r.Netconf = m.Netconf.CloneVT()
 	if rhs := m.IfRevision; rhs != nil {
 		tmpVal := *rhs
 		r.IfRevision = &tmpVal
@@ -846,6 +866,31 @@ func (this *ConfigCommit) EqualMessageVT(thatMsg proto.Message) bool {
 	}
 	return this.EqualVT(that)
 }
+func (this *CommitOptions_Netconf) EqualVT(that *CommitOptions_Netconf) bool {
+	if this == that {
+		return true
+	} else if this == nil || that == nil {
+		return false
+	}
+	if this.Session != that.Session {
+		return false
+	}
+	if this.Persist != that.Persist {
+		return false
+	}
+	if this.PersistId != that.PersistId {
+		return false
+	}
+	return string(this.unknownFields) == string(that.unknownFields)
+}
+
+func (this *CommitOptions_Netconf) EqualMessageVT(thatMsg proto.Message) bool {
+	that, ok := thatMsg.(*CommitOptions_Netconf)
+	if !ok {
+		return false
+	}
+	return this.EqualVT(that)
+}
 func (this *CommitOptions) EqualVT(that *CommitOptions) bool {
 	if this == that {
 		return true
@@ -859,6 +904,9 @@ func (this *CommitOptions) EqualVT(that *CommitOptions) bool {
 		return false
 	}
 	if !(*durationpb1.Duration)(this.ConfirmWithin).EqualVT((*durationpb1.Duration)(that.ConfirmWithin)) {
+		return false
+	}
+	if !this.Netconf.EqualVT(that.Netconf) {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -1922,6 +1970,58 @@ func (m *ConfigCommit) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
+func (m *CommitOptions_Netconf) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *CommitOptions_Netconf) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *CommitOptions_Netconf) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i -= len(m.unknownFields)
+		copy(dAtA[i:], m.unknownFields)
+	}
+	if len(m.PersistId) > 0 {
+		i -= len(m.PersistId)
+		copy(dAtA[i:], m.PersistId)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.PersistId)))
+		i--
+		dAtA[i] = 0x1a
+	}
+	if len(m.Persist) > 0 {
+		i -= len(m.Persist)
+		copy(dAtA[i:], m.Persist)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Persist)))
+		i--
+		dAtA[i] = 0x12
+	}
+	if m.Session != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Session))
+		i--
+		dAtA[i] = 0x8
+	}
+	return len(dAtA) - i, nil
+}
+
 func (m *CommitOptions) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
@@ -1951,6 +2051,16 @@ func (m *CommitOptions) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Netconf != nil {
+		size, err := m.Netconf.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x22
 	}
 	if m.ConfirmWithin != nil {
 		size, err := (*durationpb1.Duration)(m.ConfirmWithin).MarshalToSizedBufferVT(dAtA[:i])
@@ -3398,6 +3508,27 @@ func (m *ConfigCommit) SizeVT() (n int) {
 	return n
 }
 
+func (m *CommitOptions_Netconf) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	if m.Session != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Session))
+	}
+	l = len(m.Persist)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	l = len(m.PersistId)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	n += len(m.unknownFields)
+	return n
+}
+
 func (m *CommitOptions) SizeVT() (n int) {
 	if m == nil {
 		return 0
@@ -3413,6 +3544,10 @@ func (m *CommitOptions) SizeVT() (n int) {
 	}
 	if m.ConfirmWithin != nil {
 		l = (*durationpb1.Duration)(m.ConfirmWithin).SizeVT()
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.Netconf != nil {
+		l = m.Netconf.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -4847,6 +4982,140 @@ func (m *ConfigCommit) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
+func (m *CommitOptions_Netconf) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		for shift := uint(0); ; shift += 7 {
+			if shift >= 64 {
+				return protohelpers.ErrIntOverflow
+			}
+			if iNdEx >= l {
+				return io.ErrUnexpectedEOF
+			}
+			b := dAtA[iNdEx]
+			iNdEx++
+			wire |= uint64(b&0x7F) << shift
+			if b < 0x80 {
+				break
+			}
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: CommitOptions_Netconf: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: CommitOptions_Netconf: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Session", wireType)
+			}
+			m.Session = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Session |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 2:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Persist", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Persist = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		case 3:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PersistId", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.PersistId = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		default:
+			iNdEx = preIndex
+			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
 func (m *CommitOptions) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
@@ -4961,6 +5230,42 @@ func (m *CommitOptions) UnmarshalVT(dAtA []byte) error {
 				m.ConfirmWithin = &durationpb.Duration{}
 			}
 			if err := (*durationpb1.Duration)(m.ConfirmWithin).UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 4:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Netconf", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.Netconf == nil {
+				m.Netconf = &CommitOptions_Netconf{}
+			}
+			if err := m.Netconf.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

@@ -35,6 +35,7 @@ var groups = []group{
 	{"rollout", rollout},
 	{"scale", scale},
 	{"dispatch", dispatch},
+	{"netconf", netconf},
 	{"saturation", saturation},
 }
 

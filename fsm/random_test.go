@@ -50,6 +50,8 @@ var randomCommands = []string{
 	`ann: lock{acquire{session:$session claim:<0|4> name:"y" $wait limit:<2|2|2|1> <|priority:1|priority:2>}}`,
 	`ann: lock{release{session:$session claim:<1|2|3|4> <|cancel:true>}}`,
 	`ann: lock{force_release{name:"<x|y>"}}`,
+	`: lock{open_netconf{user:"ann" store:"s" source_host:"h"}}`,
+	`: lock{end_netconf{session:$session}}`,
 
 	`ann: host{add{names:"<d|e>" <|labels{key:"rack" value:"1"}>}}`,
 	`ann: host{remove{names:"<c|d>"}}`,
@@ -65,7 +67,7 @@ var randomCommands = []string{
 	`ann: config{drop{store:"t"}}`,
 	`ann: config{lock{store:"$store" session:<0|$session> $wait priority:<0|1|2> timeout{seconds:<1|5>} unlock_after_commit:<true|false>}} + $edit`,
 	`ann: config{edit{store:"s" token:$token}} + $edit`,
-	`ann: config{commit{store:"s" token:$token}}`,
+	`ann: config{commit{store:"s" token:$token <||options{confirm_within{seconds:2} netconf{session:$session}}>}}`,
 	`ann: config{discard{store:"s" token:$token}}`,
 	`ann: config{unlock{store:"s" id:$ticket}}`,
 	`ann: config{force_unlock{store:"$store"}}`,

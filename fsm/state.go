@@ -142,6 +142,7 @@ func (s *State) dispatch(tx *txn.Tx, command *statepb.Command) (txn.Value, error
 // settle follows every command and timer, and carries effects from one part to another.
 func (s *State) settle(tx *txn.Tx) {
 	s.Hosts.TakeChanges()
+	s.Configs.RevertOrphans(tx)
 	s.settleStores(tx)
 	for _, f := range s.Runs.TakeFailures() {
 		s.Alerts.StepFailed(tx, f.Run, f.Workflow, f.Step, f.Host, f.Error)

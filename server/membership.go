@@ -58,7 +58,7 @@ func (p *peer) takeSeat(ctx context.Context) error {
 	if err := p.finishFounding(ctx); err != nil {
 		return err
 	}
-	request := &nodepb.JoinRequest{Address: p.address, GossipAddress: p.gossipAddress, Version: version.Version}
+	request := &nodepb.JoinRequest{Address: p.address, GossipAddress: p.gossipAddress, NetconfAddress: p.netconfAddress, Version: version.Version}
 	for attempt := 0; ctx.Err() == nil; attempt++ {
 		err := p.askToJoin(ctx, attempt, request)
 		if err == nil {

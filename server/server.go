@@ -21,6 +21,7 @@ import (
 	"github.com/muster-fleet/muster/raftstore"
 	"github.com/muster-fleet/muster/server/controller"
 	"github.com/muster-fleet/muster/server/controller/alerts"
+	"github.com/muster-fleet/muster/server/netconf"
 	"github.com/muster-fleet/muster/server/port"
 	"github.com/muster-fleet/muster/server/replica"
 	"github.com/muster-fleet/muster/server/rpc"
@@ -35,6 +36,7 @@ type Config struct {
 
 	Listen, Advertise string
 	GossipListen      string
+	NetconfListen     string
 	// Heartbeat and DisconnectedLimit are as in liveness.Config.
 	Heartbeat, DisconnectedLimit time.Duration
 	ElectionTimeout              time.Duration
@@ -49,13 +51,14 @@ type peer struct {
 	Config
 	node    *enroll.Node
 	address string
-	// gossipAddress is published with address.
-	gossipAddress string
-	replica       *replica.Replica
-	rpc           *rpc.Server
-	notifier      alerts.Notifier
-	gossip        *gossip.Pool
-	hub           *fanout.Hub
+	// gossipAddress and netconfAddress are published with address.
+	gossipAddress, netconfAddress string
+	netconf                       *netconf.Server
+	replica                       *replica.Replica
+	rpc                           *rpc.Server
+	notifier                      alerts.Notifier
+	gossip                        *gossip.Pool
+	hub                           *fanout.Hub
 	// tasks run for as long as the server does, and loops while it leads.
 	tasks []func(context.Context) error
 	loops []controller.Loop
@@ -79,6 +82,11 @@ func Run(ctx context.Context, node *enroll.Node, config Config) (err error) {
 	if err := p.checkHostSettings(); err != nil {
 		return err
 	}
+	ssh, err := p.listenForNetconf()
+	if err != nil {
+		return err
+	}
+	defer ssh.Close()
 	if err := p.enrol(ctx); err != nil {
 		return err
 	}
@@ -100,10 +108,11 @@ func Run(ctx context.Context, node *enroll.Node, config Config) (err error) {
 	if err := p.rpc.Start(ports.GRPC, ports.HTTP); err != nil {
 		return err
 	}
+	p.netconf.Start(ssh)
 	if err := config.Started(); err != nil {
 		return err
 	}
-	p.Log.Info("serving", "name", node.Name, "address", p.address, "cluster", node.Credentials().Cluster)
+	p.Log.Info("serving", "name", node.Name, "address", p.address, "netconf", p.netconfAddress, "cluster", node.Credentials().Cluster)
 	return p.serve(ctx)
 }
 
@@ -128,6 +137,7 @@ func (p *peer) wire() error {
 	p.loops = append(p.loops, p.notifier.Lead)
 	api.RegisterOutputsServer(p.rpc, service.Outputs{Core: core})
 	p.wireRuns(core)
+	p.wireNetconf(core)
 	nodepb.RegisterMembershipServer(p.rpc, service.Membership{Core: core})
 	p.tasks = append(p.tasks, p.takeSeat, p.rememberServers, paceCollector)
 	return p.wireFiles(core)
@@ -153,6 +163,7 @@ func (p *peer) serve(ctx context.Context) (err error) {
 	case <-ctx.Done():
 		p.handOver()
 	}
+	p.netconf.Stop()
 	p.hub.Close()
 	p.rpc.Stop()
 	stop()

@@ -195,12 +195,13 @@ func (x *Credentials) GetServers() []string {
 }
 
 type JoinRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	GossipAddress string                 `protobuf:"bytes,2,opt,name=gossip_address,json=gossipAddress,proto3" json:"gossip_address,omitempty"`
-	Version       string                 `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Address        string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	GossipAddress  string                 `protobuf:"bytes,2,opt,name=gossip_address,json=gossipAddress,proto3" json:"gossip_address,omitempty"`
+	Version        string                 `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	NetconfAddress string                 `protobuf:"bytes,4,opt,name=netconf_address,json=netconfAddress,proto3" json:"netconf_address,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *JoinRequest) Reset() {
@@ -250,6 +251,13 @@ func (x *JoinRequest) GetGossipAddress() string {
 func (x *JoinRequest) GetVersion() string {
 	if x != nil {
 		return x.Version
+	}
+	return ""
+}
+
+func (x *JoinRequest) GetNetconfAddress() string {
+	if x != nil {
+		return x.NetconfAddress
 	}
 	return ""
 }
@@ -310,11 +318,12 @@ const file_muster_node_v1_enrol_proto_rawDesc = "" +
 	"\n" +
 	"gossip_key\x18\x04 \x01(\fR\tgossipKey\x12\x16\n" +
 	"\x06secret\x18\x05 \x01(\fR\x06secret\x12\x18\n" +
-	"\aservers\x18\x06 \x03(\tR\aservers\"h\n" +
+	"\aservers\x18\x06 \x03(\tR\aservers\"\x91\x01\n" +
 	"\vJoinRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12%\n" +
 	"\x0egossip_address\x18\x02 \x01(\tR\rgossipAddress\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\tR\aversion\"\x0e\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12'\n" +
+	"\x0fnetconf_address\x18\x04 \x01(\tR\x0enetconfAddress\"\x0e\n" +
 	"\fJoinResponse2\xa9\x01\n" +
 	"\n" +
 	"Membership\x12L\n" +

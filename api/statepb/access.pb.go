@@ -308,8 +308,10 @@ type Token struct {
 	Hash        []byte `protobuf:"bytes,3,opt,name=hash,proto3" json:"hash,omitempty"`
 	WallCreated int64  `protobuf:"varint,4,opt,name=wall_created,json=wallCreated,proto3" json:"wall_created,omitempty"`
 	// Zero for never.
-	WallExpires   int64   `protobuf:"varint,5,opt,name=wall_expires,json=wallExpires,proto3" json:"wall_expires,omitempty"`
-	Uses          *uint32 `protobuf:"varint,6,opt,name=uses,proto3,oneof" json:"uses,omitempty"`
+	WallExpires int64   `protobuf:"varint,5,opt,name=wall_expires,json=wallExpires,proto3" json:"wall_expires,omitempty"`
+	Uses        *uint32 `protobuf:"varint,6,opt,name=uses,proto3,oneof" json:"uses,omitempty"`
+	// SHA256 fingerprints.
+	SshKeys       []string `protobuf:"bytes,7,rep,name=ssh_keys,json=sshKeys,proto3" json:"ssh_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,6 +388,13 @@ func (x *Token) GetUses() uint32 {
 	return 0
 }
 
+func (x *Token) GetSshKeys() []string {
+	if x != nil {
+		return x.SshKeys
+	}
+	return nil
+}
+
 // Node is an enrolled server or agent.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -396,11 +405,12 @@ type Node struct {
 	// PKIX.
 	PublicKey []byte `protobuf:"bytes,4,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
 	// The rest is for servers only.
-	Address       string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
-	GossipAddress string `protobuf:"bytes,6,opt,name=gossip_address,json=gossipAddress,proto3" json:"gossip_address,omitempty"`
-	Version       string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Address        string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
+	GossipAddress  string `protobuf:"bytes,6,opt,name=gossip_address,json=gossipAddress,proto3" json:"gossip_address,omitempty"`
+	Version        string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
+	NetconfAddress string `protobuf:"bytes,8,opt,name=netconf_address,json=netconfAddress,proto3" json:"netconf_address,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -482,6 +492,13 @@ func (x *Node) GetVersion() string {
 	return ""
 }
 
+func (x *Node) GetNetconfAddress() string {
+	if x != nil {
+		return x.NetconfAddress
+	}
+	return ""
+}
+
 type Enrolment struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	TokenHash     []byte                 `protobuf:"bytes,1,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
@@ -558,15 +575,16 @@ const file_muster_state_v1_access_proto_rawDesc = "" +
 	"\n" +
 	"gossip_key\x18\x05 \x01(\fR\tgossipKey\x12\x1f\n" +
 	"\vroot_secret\x18\x06 \x01(\fR\n" +
-	"rootSecret\"\xc1\x01\n" +
+	"rootSecret\"\xdc\x01\n" +
 	"\x05Token\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.muster.v1.Rule.RoleR\x04role\x12\x12\n" +
 	"\x04hash\x18\x03 \x01(\fR\x04hash\x12!\n" +
 	"\fwall_created\x18\x04 \x01(\x03R\vwallCreated\x12!\n" +
 	"\fwall_expires\x18\x05 \x01(\x03R\vwallExpires\x12\x17\n" +
-	"\x04uses\x18\x06 \x01(\rH\x00R\x04uses\x88\x01\x01B\a\n" +
-	"\x05_uses\"\xce\x01\n" +
+	"\x04uses\x18\x06 \x01(\rH\x00R\x04uses\x88\x01\x01\x12\x19\n" +
+	"\bssh_keys\x18\a \x03(\tR\asshKeysB\a\n" +
+	"\x05_uses\"\xf7\x01\n" +
 	"\x04Node\x12(\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x14.muster.v1.Rule.RoleR\x04role\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x0e\n" +
@@ -575,7 +593,8 @@ const file_muster_state_v1_access_proto_rawDesc = "" +
 	"public_key\x18\x04 \x01(\fR\tpublicKey\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12%\n" +
 	"\x0egossip_address\x18\x06 \x01(\tR\rgossipAddress\x12\x18\n" +
-	"\aversion\x18\a \x01(\tR\aversion\"U\n" +
+	"\aversion\x18\a \x01(\tR\aversion\x12'\n" +
+	"\x0fnetconf_address\x18\b \x01(\tR\x0enetconfAddress\"U\n" +
 	"\tEnrolment\x12\x1d\n" +
 	"\n" +
 	"token_hash\x18\x01 \x01(\fR\ttokenHash\x12)\n" +

@@ -159,6 +159,11 @@ func (m *Token) CloneVT() *Token {
 		tmpVal := *rhs
 		r.Uses = &tmpVal
 	}
+	if rhs := m.SshKeys; rhs != nil {
+		tmpContainer := make([]string, len(rhs))
+		copy(tmpContainer, rhs)
+		r.SshKeys = tmpContainer
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -181,6 +186,7 @@ func (m *Node) CloneVT() *Node {
 	r.Address = m.Address
 	r.GossipAddress = m.GossipAddress
 	r.Version = m.Version
+	r.NetconfAddress = m.NetconfAddress
 	if rhs := m.PublicKey; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
@@ -445,6 +451,15 @@ func (this *Token) EqualVT(that *Token) bool {
 	if p, q := this.Uses, that.Uses; (p == nil && q != nil) || (p != nil && (q == nil || *p != *q)) {
 		return false
 	}
+	if len(this.SshKeys) != len(that.SshKeys) {
+		return false
+	}
+	for i, vx := range this.SshKeys {
+		vy := that.SshKeys[i]
+		if vx != vy {
+			return false
+		}
+	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
 
@@ -480,6 +495,9 @@ func (this *Node) EqualVT(that *Node) bool {
 		return false
 	}
 	if this.Version != that.Version {
+		return false
+	}
+	if this.NetconfAddress != that.NetconfAddress {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -828,6 +846,15 @@ func (m *Token) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.SshKeys) > 0 {
+		for iNdEx := len(m.SshKeys) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.SshKeys[iNdEx])
+			copy(dAtA[i:], m.SshKeys[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SshKeys[iNdEx])))
+			i--
+			dAtA[i] = 0x3a
+		}
+	}
 	if m.Uses != nil {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Uses))
 		i--
@@ -894,6 +921,13 @@ func (m *Node) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if len(m.NetconfAddress) > 0 {
+		i -= len(m.NetconfAddress)
+		copy(dAtA[i:], m.NetconfAddress)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.NetconfAddress)))
+		i--
+		dAtA[i] = 0x42
 	}
 	if len(m.Version) > 0 {
 		i -= len(m.Version)
@@ -1155,6 +1189,12 @@ func (m *Token) SizeVT() (n int) {
 	if m.Uses != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Uses))
 	}
+	if len(m.SshKeys) > 0 {
+		for _, s := range m.SshKeys {
+			l = len(s)
+			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+		}
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1189,6 +1229,10 @@ func (m *Node) SizeVT() (n int) {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	l = len(m.Version)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	l = len(m.NetconfAddress)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
@@ -2030,6 +2074,38 @@ func (m *Token) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Uses = &v
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SshKeys", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.SshKeys = append(m.SshKeys, string(dAtA[iNdEx:postIndex]))
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -2293,6 +2369,38 @@ func (m *Node) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			m.Version = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		case 8:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NetconfAddress", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.NetconfAddress = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

@@ -612,12 +612,15 @@ func (x *ConfigStore) GetSchema() *ConfigSchema {
 }
 
 type PendingRevert struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	To            uint64                 `protobuf:"varint,1,opt,name=to,proto3" json:"to,omitempty"`
-	Deadline      int64                  `protobuf:"varint,2,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	Author        string                 `protobuf:"bytes,3,opt,name=author,proto3" json:"author,omitempty"`
-	Priority      uint32                 `protobuf:"varint,4,opt,name=priority,proto3" json:"priority,omitempty"`
-	Commits       uint32                 `protobuf:"varint,5,opt,name=commits,proto3" json:"commits,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	To       uint64                 `protobuf:"varint,1,opt,name=to,proto3" json:"to,omitempty"`
+	Deadline int64                  `protobuf:"varint,2,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Author   string                 `protobuf:"bytes,3,opt,name=author,proto3" json:"author,omitempty"`
+	Priority uint32                 `protobuf:"varint,4,opt,name=priority,proto3" json:"priority,omitempty"`
+	Commits  uint32                 `protobuf:"varint,5,opt,name=commits,proto3" json:"commits,omitempty"`
+	// As in CommitOptions.Netconf.
+	Session       uint64 `protobuf:"varint,6,opt,name=session,proto3" json:"session,omitempty"`
+	Persist       string `protobuf:"bytes,7,opt,name=persist,proto3" json:"persist,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +688,20 @@ func (x *PendingRevert) GetCommits() uint32 {
 		return x.Commits
 	}
 	return 0
+}
+
+func (x *PendingRevert) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *PendingRevert) GetPersist() string {
+	if x != nil {
+		return x.Persist
+	}
+	return ""
 }
 
 type ConfigRevision struct {
@@ -1046,13 +1063,15 @@ const file_muster_state_v1_config_proto_rawDesc = "" +
 	"\vConfigStore\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
 	"\x06revert\x18\x02 \x01(\v2\x1e.muster.state.v1.PendingRevertR\x06revert\x125\n" +
-	"\x06schema\x18\x03 \x01(\v2\x1d.muster.state.v1.ConfigSchemaR\x06schema\"\x89\x01\n" +
+	"\x06schema\x18\x03 \x01(\v2\x1d.muster.state.v1.ConfigSchemaR\x06schema\"\xbd\x01\n" +
 	"\rPendingRevert\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x04R\x02to\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12\x16\n" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12\x1a\n" +
 	"\bpriority\x18\x04 \x01(\rR\bpriority\x12\x18\n" +
-	"\acommits\x18\x05 \x01(\rR\acommits\"\xa3\x01\n" +
+	"\acommits\x18\x05 \x01(\rR\acommits\x12\x18\n" +
+	"\asession\x18\x06 \x01(\x04R\asession\x12\x18\n" +
+	"\apersist\x18\a \x01(\tR\apersist\"\xa3\x01\n" +
 	"\x0eConfigRevision\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x1b\n" +
 	"\twall_time\x18\x02 \x01(\x03R\bwallTime\x12\x16\n" +

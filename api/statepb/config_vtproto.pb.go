@@ -380,6 +380,8 @@ func (m *PendingRevert) CloneVT() *PendingRevert {
 	r.Author = m.Author
 	r.Priority = m.Priority
 	r.Commits = m.Commits
+	r.Session = m.Session
+	r.Persist = m.Persist
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -1052,6 +1054,12 @@ func (this *PendingRevert) EqualVT(that *PendingRevert) bool {
 		return false
 	}
 	if this.Commits != that.Commits {
+		return false
+	}
+	if this.Session != that.Session {
+		return false
+	}
+	if this.Persist != that.Persist {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -2020,6 +2028,18 @@ func (m *PendingRevert) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.Persist) > 0 {
+		i -= len(m.Persist)
+		copy(dAtA[i:], m.Persist)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Persist)))
+		i--
+		dAtA[i] = 0x3a
+	}
+	if m.Session != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Session))
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.Commits != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Commits))
 		i--
@@ -2696,6 +2716,13 @@ func (m *PendingRevert) SizeVT() (n int) {
 	}
 	if m.Commits != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Commits))
+	}
+	if m.Session != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Session))
+	}
+	l = len(m.Persist)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4547,6 +4574,57 @@ func (m *PendingRevert) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Session", wireType)
+			}
+			m.Session = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Session |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Persist", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Persist = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

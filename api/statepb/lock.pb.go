@@ -22,6 +22,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// As RFC 6470 has them.
+type EndNetconf_Reason int32
+
+const (
+	EndNetconf_dropped EndNetconf_Reason = 0
+	EndNetconf_closed  EndNetconf_Reason = 1
+	EndNetconf_killed  EndNetconf_Reason = 2
+	EndNetconf_timeout EndNetconf_Reason = 3
+	EndNetconf_other   EndNetconf_Reason = 4
+)
+
+// Enum value maps for EndNetconf_Reason.
+var (
+	EndNetconf_Reason_name = map[int32]string{
+		0: "dropped",
+		1: "closed",
+		2: "killed",
+		3: "timeout",
+		4: "other",
+	}
+	EndNetconf_Reason_value = map[string]int32{
+		"dropped": 0,
+		"closed":  1,
+		"killed":  2,
+		"timeout": 3,
+		"other":   4,
+	}
+)
+
+func (x EndNetconf_Reason) Enum() *EndNetconf_Reason {
+	p := new(EndNetconf_Reason)
+	*p = x
+	return p
+}
+
+func (x EndNetconf_Reason) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EndNetconf_Reason) Descriptor() protoreflect.EnumDescriptor {
+	return file_muster_state_v1_lock_proto_enumTypes[0].Descriptor()
+}
+
+func (EndNetconf_Reason) Type() protoreflect.EnumType {
+	return &file_muster_state_v1_lock_proto_enumTypes[0]
+}
+
+func (x EndNetconf_Reason) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EndNetconf_Reason.Descriptor instead.
+func (EndNetconf_Reason) EnumDescriptor() ([]byte, []int) {
+	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{2, 0}
+}
+
 // Space keeps the names of the three kinds of lock apart.
 type Claim_Space int32
 
@@ -56,11 +112,11 @@ func (x Claim_Space) String() string {
 }
 
 func (Claim_Space) Descriptor() protoreflect.EnumDescriptor {
-	return file_muster_state_v1_lock_proto_enumTypes[0].Descriptor()
+	return file_muster_state_v1_lock_proto_enumTypes[1].Descriptor()
 }
 
 func (Claim_Space) Type() protoreflect.EnumType {
-	return &file_muster_state_v1_lock_proto_enumTypes[0]
+	return &file_muster_state_v1_lock_proto_enumTypes[1]
 }
 
 func (x Claim_Space) Number() protoreflect.EnumNumber {
@@ -69,7 +125,7 @@ func (x Claim_Space) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Claim_Space.Descriptor instead.
 func (Claim_Space) EnumDescriptor() ([]byte, []int) {
-	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{3, 0}
+	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{5, 0}
 }
 
 type LockCommand struct {
@@ -82,6 +138,8 @@ type LockCommand struct {
 	//	*LockCommand_Acquire
 	//	*LockCommand_Release
 	//	*LockCommand_ForceRelease
+	//	*LockCommand_OpenNetconf
+	//	*LockCommand_EndNetconf
 	Op            isLockCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -178,6 +236,24 @@ func (x *LockCommand) GetForceRelease() *api.LockRequest {
 	return nil
 }
 
+func (x *LockCommand) GetOpenNetconf() *OpenNetconf {
+	if x != nil {
+		if x, ok := x.Op.(*LockCommand_OpenNetconf); ok {
+			return x.OpenNetconf
+		}
+	}
+	return nil
+}
+
+func (x *LockCommand) GetEndNetconf() *EndNetconf {
+	if x != nil {
+		if x, ok := x.Op.(*LockCommand_EndNetconf); ok {
+			return x.EndNetconf
+		}
+	}
+	return nil
+}
+
 type isLockCommand_Op interface {
 	isLockCommand_Op()
 }
@@ -206,6 +282,14 @@ type LockCommand_ForceRelease struct {
 	ForceRelease *api.LockRequest `protobuf:"bytes,6,opt,name=force_release,json=forceRelease,proto3,oneof"`
 }
 
+type LockCommand_OpenNetconf struct {
+	OpenNetconf *OpenNetconf `protobuf:"bytes,7,opt,name=open_netconf,json=openNetconf,proto3,oneof"`
+}
+
+type LockCommand_EndNetconf struct {
+	EndNetconf *EndNetconf `protobuf:"bytes,8,opt,name=end_netconf,json=endNetconf,proto3,oneof"`
+}
+
 func (*LockCommand_Open) isLockCommand_Op() {}
 
 func (*LockCommand_Renew) isLockCommand_Op() {}
@@ -218,6 +302,131 @@ func (*LockCommand_Release) isLockCommand_Op() {}
 
 func (*LockCommand_ForceRelease) isLockCommand_Op() {}
 
+func (*LockCommand_OpenNetconf) isLockCommand_Op() {}
+
+func (*LockCommand_EndNetconf) isLockCommand_Op() {}
+
+type OpenNetconf struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the token that logged in.
+	User          string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Store         string `protobuf:"bytes,2,opt,name=store,proto3" json:"store,omitempty"`
+	SourceHost    string `protobuf:"bytes,3,opt,name=source_host,json=sourceHost,proto3" json:"source_host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenNetconf) Reset() {
+	*x = OpenNetconf{}
+	mi := &file_muster_state_v1_lock_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenNetconf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenNetconf) ProtoMessage() {}
+
+func (x *OpenNetconf) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_state_v1_lock_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenNetconf.ProtoReflect.Descriptor instead.
+func (*OpenNetconf) Descriptor() ([]byte, []int) {
+	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *OpenNetconf) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *OpenNetconf) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+func (x *OpenNetconf) GetSourceHost() string {
+	if x != nil {
+		return x.SourceHost
+	}
+	return ""
+}
+
+type EndNetconf struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	Reason        EndNetconf_Reason      `protobuf:"varint,2,opt,name=reason,proto3,enum=muster.state.v1.EndNetconf_Reason" json:"reason,omitempty"`
+	KilledBy      uint64                 `protobuf:"varint,3,opt,name=killed_by,json=killedBy,proto3" json:"killed_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndNetconf) Reset() {
+	*x = EndNetconf{}
+	mi := &file_muster_state_v1_lock_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndNetconf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndNetconf) ProtoMessage() {}
+
+func (x *EndNetconf) ProtoReflect() protoreflect.Message {
+	mi := &file_muster_state_v1_lock_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndNetconf.ProtoReflect.Descriptor instead.
+func (*EndNetconf) Descriptor() ([]byte, []int) {
+	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *EndNetconf) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *EndNetconf) GetReason() EndNetconf_Reason {
+	if x != nil {
+		return x.Reason
+	}
+	return EndNetconf_dropped
+}
+
+func (x *EndNetconf) GetKilledBy() uint64 {
+	if x != nil {
+		return x.KilledBy
+	}
+	return 0
+}
+
 type LockCounters struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	LastSession   uint64                 `protobuf:"varint,1,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
@@ -229,7 +438,7 @@ type LockCounters struct {
 
 func (x *LockCounters) Reset() {
 	*x = LockCounters{}
-	mi := &file_muster_state_v1_lock_proto_msgTypes[1]
+	mi := &file_muster_state_v1_lock_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -241,7 +450,7 @@ func (x *LockCounters) String() string {
 func (*LockCounters) ProtoMessage() {}
 
 func (x *LockCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_lock_proto_msgTypes[1]
+	mi := &file_muster_state_v1_lock_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -254,7 +463,7 @@ func (x *LockCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockCounters.ProtoReflect.Descriptor instead.
 func (*LockCounters) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{1}
+	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *LockCounters) GetLastSession() uint64 {
@@ -287,14 +496,17 @@ type Session struct {
 	Ttl      int64 `protobuf:"varint,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	Deadline int64 `protobuf:"varint,5,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The revision at which it last lost a claim.
-	LostRevision  uint64 `protobuf:"varint,6,opt,name=lost_revision,json=lostRevision,proto3" json:"lost_revision,omitempty"`
+	LostRevision uint64 `protobuf:"varint,6,opt,name=lost_revision,json=lostRevision,proto3" json:"lost_revision,omitempty"`
+	// Set for a NETCONF session.
+	Netconf       *OpenNetconf `protobuf:"bytes,7,opt,name=netconf,proto3" json:"netconf,omitempty"`
+	WallLogin     int64        `protobuf:"varint,8,opt,name=wall_login,json=wallLogin,proto3" json:"wall_login,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_muster_state_v1_lock_proto_msgTypes[2]
+	mi := &file_muster_state_v1_lock_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -306,7 +518,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_lock_proto_msgTypes[2]
+	mi := &file_muster_state_v1_lock_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -319,7 +531,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{2}
+	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Session) GetId() uint64 {
@@ -364,6 +576,20 @@ func (x *Session) GetLostRevision() uint64 {
 	return 0
 }
 
+func (x *Session) GetNetconf() *OpenNetconf {
+	if x != nil {
+		return x.Netconf
+	}
+	return nil
+}
+
+func (x *Session) GetWallLogin() int64 {
+	if x != nil {
+		return x.WallLogin
+	}
+	return 0
+}
+
 type Claim struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -390,7 +616,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_muster_state_v1_lock_proto_msgTypes[3]
+	mi := &file_muster_state_v1_lock_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +628,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_muster_state_v1_lock_proto_msgTypes[3]
+	mi := &file_muster_state_v1_lock_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +641,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{3}
+	return file_muster_state_v1_lock_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Claim) GetSession() uint64 {
@@ -527,28 +753,52 @@ var File_muster_state_v1_lock_proto protoreflect.FileDescriptor
 
 const file_muster_state_v1_lock_proto_rawDesc = "" +
 	"\n" +
-	"\x1amuster/state/v1/lock.proto\x12\x0fmuster.state.v1\x1a\x15muster/v1/error.proto\x1a\x14muster/v1/lock.proto\"\xdb\x02\n" +
+	"\x1amuster/state/v1/lock.proto\x12\x0fmuster.state.v1\x1a\x15muster/v1/error.proto\x1a\x14muster/v1/lock.proto\"\xde\x03\n" +
 	"\vLockCommand\x123\n" +
 	"\x04open\x18\x01 \x01(\v2\x1d.muster.v1.OpenSessionRequestH\x00R\x04open\x121\n" +
 	"\x05renew\x18\x02 \x01(\v2\x19.muster.v1.SessionRequestH\x00R\x05renew\x121\n" +
 	"\x05close\x18\x03 \x01(\v2\x19.muster.v1.SessionRequestH\x00R\x05close\x125\n" +
 	"\aacquire\x18\x04 \x01(\v2\x19.muster.v1.AcquireRequestH\x00R\aacquire\x125\n" +
 	"\arelease\x18\x05 \x01(\v2\x19.muster.v1.ReleaseRequestH\x00R\arelease\x12=\n" +
-	"\rforce_release\x18\x06 \x01(\v2\x16.muster.v1.LockRequestH\x00R\fforceReleaseB\x04\n" +
-	"\x02op\"o\n" +
+	"\rforce_release\x18\x06 \x01(\v2\x16.muster.v1.LockRequestH\x00R\fforceRelease\x12A\n" +
+	"\fopen_netconf\x18\a \x01(\v2\x1c.muster.state.v1.OpenNetconfH\x00R\vopenNetconf\x12>\n" +
+	"\vend_netconf\x18\b \x01(\v2\x1b.muster.state.v1.EndNetconfH\x00R\n" +
+	"endNetconfB\x04\n" +
+	"\x02op\"X\n" +
+	"\vOpenNetconf\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x14\n" +
+	"\x05store\x18\x02 \x01(\tR\x05store\x12\x1f\n" +
+	"\vsource_host\x18\x03 \x01(\tR\n" +
+	"sourceHost\"\xc6\x01\n" +
+	"\n" +
+	"EndNetconf\x12\x18\n" +
+	"\asession\x18\x01 \x01(\x04R\asession\x12:\n" +
+	"\x06reason\x18\x02 \x01(\x0e2\".muster.state.v1.EndNetconf.ReasonR\x06reason\x12\x1b\n" +
+	"\tkilled_by\x18\x03 \x01(\x04R\bkilledBy\"E\n" +
+	"\x06Reason\x12\v\n" +
+	"\adropped\x10\x00\x12\n" +
+	"\n" +
+	"\x06closed\x10\x01\x12\n" +
+	"\n" +
+	"\x06killed\x10\x02\x12\v\n" +
+	"\atimeout\x10\x03\x12\t\n" +
+	"\x05other\x10\x04\"o\n" +
 	"\fLockCounters\x12!\n" +
 	"\flast_session\x18\x01 \x01(\x04R\vlastSession\x12\x1d\n" +
 	"\n" +
 	"last_order\x18\x02 \x01(\x04R\tlastOrder\x12\x1d\n" +
 	"\n" +
-	"last_token\x18\x03 \x01(\x04R\tlastToken\"\x96\x01\n" +
+	"last_token\x18\x03 \x01(\x04R\tlastToken\"\xed\x01\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
 	"\x03ttl\x18\x04 \x01(\x03R\x03ttl\x12\x1a\n" +
 	"\bdeadline\x18\x05 \x01(\x03R\bdeadline\x12#\n" +
-	"\rlost_revision\x18\x06 \x01(\x04R\flostRevision\"\xec\x03\n" +
+	"\rlost_revision\x18\x06 \x01(\x04R\flostRevision\x126\n" +
+	"\anetconf\x18\a \x01(\v2\x1c.muster.state.v1.OpenNetconfR\anetconf\x12\x1d\n" +
+	"\n" +
+	"wall_login\x18\b \x01(\x03R\twallLogin\"\xec\x03\n" +
 	"\x05Claim\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x122\n" +
@@ -585,37 +835,44 @@ func file_muster_state_v1_lock_proto_rawDescGZIP() []byte {
 	return file_muster_state_v1_lock_proto_rawDescData
 }
 
-var file_muster_state_v1_lock_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_muster_state_v1_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_muster_state_v1_lock_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_muster_state_v1_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_muster_state_v1_lock_proto_goTypes = []any{
-	(Claim_Space)(0),               // 0: muster.state.v1.Claim.Space
-	(*LockCommand)(nil),            // 1: muster.state.v1.LockCommand
-	(*LockCounters)(nil),           // 2: muster.state.v1.LockCounters
-	(*Session)(nil),                // 3: muster.state.v1.Session
-	(*Claim)(nil),                  // 4: muster.state.v1.Claim
-	(*api.OpenSessionRequest)(nil), // 5: muster.v1.OpenSessionRequest
-	(*api.SessionRequest)(nil),     // 6: muster.v1.SessionRequest
-	(*api.AcquireRequest)(nil),     // 7: muster.v1.AcquireRequest
-	(*api.ReleaseRequest)(nil),     // 8: muster.v1.ReleaseRequest
-	(*api.LockRequest)(nil),        // 9: muster.v1.LockRequest
-	(api.Claim_State)(0),           // 10: muster.v1.Claim.State
-	(*api.Error)(nil),              // 11: muster.v1.Error
+	(EndNetconf_Reason)(0),         // 0: muster.state.v1.EndNetconf.Reason
+	(Claim_Space)(0),               // 1: muster.state.v1.Claim.Space
+	(*LockCommand)(nil),            // 2: muster.state.v1.LockCommand
+	(*OpenNetconf)(nil),            // 3: muster.state.v1.OpenNetconf
+	(*EndNetconf)(nil),             // 4: muster.state.v1.EndNetconf
+	(*LockCounters)(nil),           // 5: muster.state.v1.LockCounters
+	(*Session)(nil),                // 6: muster.state.v1.Session
+	(*Claim)(nil),                  // 7: muster.state.v1.Claim
+	(*api.OpenSessionRequest)(nil), // 8: muster.v1.OpenSessionRequest
+	(*api.SessionRequest)(nil),     // 9: muster.v1.SessionRequest
+	(*api.AcquireRequest)(nil),     // 10: muster.v1.AcquireRequest
+	(*api.ReleaseRequest)(nil),     // 11: muster.v1.ReleaseRequest
+	(*api.LockRequest)(nil),        // 12: muster.v1.LockRequest
+	(api.Claim_State)(0),           // 13: muster.v1.Claim.State
+	(*api.Error)(nil),              // 14: muster.v1.Error
 }
 var file_muster_state_v1_lock_proto_depIdxs = []int32{
-	5,  // 0: muster.state.v1.LockCommand.open:type_name -> muster.v1.OpenSessionRequest
-	6,  // 1: muster.state.v1.LockCommand.renew:type_name -> muster.v1.SessionRequest
-	6,  // 2: muster.state.v1.LockCommand.close:type_name -> muster.v1.SessionRequest
-	7,  // 3: muster.state.v1.LockCommand.acquire:type_name -> muster.v1.AcquireRequest
-	8,  // 4: muster.state.v1.LockCommand.release:type_name -> muster.v1.ReleaseRequest
-	9,  // 5: muster.state.v1.LockCommand.force_release:type_name -> muster.v1.LockRequest
-	0,  // 6: muster.state.v1.Claim.space:type_name -> muster.state.v1.Claim.Space
-	10, // 7: muster.state.v1.Claim.state:type_name -> muster.v1.Claim.State
-	11, // 8: muster.state.v1.Claim.cause:type_name -> muster.v1.Error
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	8,  // 0: muster.state.v1.LockCommand.open:type_name -> muster.v1.OpenSessionRequest
+	9,  // 1: muster.state.v1.LockCommand.renew:type_name -> muster.v1.SessionRequest
+	9,  // 2: muster.state.v1.LockCommand.close:type_name -> muster.v1.SessionRequest
+	10, // 3: muster.state.v1.LockCommand.acquire:type_name -> muster.v1.AcquireRequest
+	11, // 4: muster.state.v1.LockCommand.release:type_name -> muster.v1.ReleaseRequest
+	12, // 5: muster.state.v1.LockCommand.force_release:type_name -> muster.v1.LockRequest
+	3,  // 6: muster.state.v1.LockCommand.open_netconf:type_name -> muster.state.v1.OpenNetconf
+	4,  // 7: muster.state.v1.LockCommand.end_netconf:type_name -> muster.state.v1.EndNetconf
+	0,  // 8: muster.state.v1.EndNetconf.reason:type_name -> muster.state.v1.EndNetconf.Reason
+	3,  // 9: muster.state.v1.Session.netconf:type_name -> muster.state.v1.OpenNetconf
+	1,  // 10: muster.state.v1.Claim.space:type_name -> muster.state.v1.Claim.Space
+	13, // 11: muster.state.v1.Claim.state:type_name -> muster.v1.Claim.State
+	14, // 12: muster.state.v1.Claim.cause:type_name -> muster.v1.Error
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_muster_state_v1_lock_proto_init() }
@@ -630,15 +887,17 @@ func file_muster_state_v1_lock_proto_init() {
 		(*LockCommand_Acquire)(nil),
 		(*LockCommand_Release)(nil),
 		(*LockCommand_ForceRelease)(nil),
+		(*LockCommand_OpenNetconf)(nil),
+		(*LockCommand_EndNetconf)(nil),
 	}
-	file_muster_state_v1_lock_proto_msgTypes[3].OneofWrappers = []any{}
+	file_muster_state_v1_lock_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_muster_state_v1_lock_proto_rawDesc), len(file_muster_state_v1_lock_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   4,
+			NumEnums:      2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -161,7 +161,8 @@ func (s *State) updateServer(tx *txn.Tx, update *statepb.Node) error {
 		return api.Errorf(api.Error_not_found, "the server %q is not a member of this cluster", update.Name)
 	}
 	server := known.CloneVT()
-	server.Address, server.GossipAddress, server.Version = update.Address, update.GossipAddress, update.Version
+	server.Address, server.GossipAddress, server.NetconfAddress = update.Address, update.GossipAddress, update.NetconfAddress
+	server.Version = update.Version
 	if err := s.checkServer(server); err != nil || server.EqualVT(known) {
 		return err
 	}

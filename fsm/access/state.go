@@ -87,6 +87,12 @@ func (s *State) TokenByHash(hash []byte) (*statepb.Token, bool) {
 	return s.tokens.Get(name)
 }
 
+// Token returns the token of that name, or nil. It may have expired.
+func (s *State) Token(name string) *statepb.Token {
+	token, _ := s.tokens.Get(name)
+	return token
+}
+
 // Tokens ranges over all tokens by name.
 func (s *State) Tokens() iter.Seq[*statepb.Token] { return s.tokens.Values() }
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -26,7 +27,15 @@ type terms struct {
 
 // follows reports whether the commit joins or settles those that are unconfirmed.
 func (t terms) follows(revert *statepb.PendingRevert) bool {
-	return t.rollback || t.GetConfirmWithin() != nil && t.author == revert.Author
+	switch {
+	case t.rollback:
+		return true
+	case revert.Persist != "":
+		return t.GetNetconf().GetPersistId() == revert.Persist
+	case revert.Session != 0:
+		return t.GetNetconf().GetSession() == revert.Session
+	}
+	return t.GetConfirmWithin() != nil && t.author == revert.Author
 }
 
 // overrides reports whether the unconfirmed commits are reverted to let this one pass.
@@ -45,6 +54,8 @@ func (s *State) admit(st *Store, t terms) error {
 	switch revert := st.Revert; {
 	case !st.Exists() && s.stores.Len() >= limits.ConfigStores:
 		return api.Errorf(api.Error_too_large, "the cluster has %d stores, which is the limit; drop one first", limits.ConfigStores)
+	case t.GetNetconf().GetPersistId() != "" && t.Netconf.PersistId != revert.GetPersist():
+		return api.Errorf(api.Error_invalid, "store %s has no unconfirmed commit with that persist-id", st.Name)
 	case revert == nil || t.overrides(revert):
 		return nil
 	case !t.follows(revert) || t.GetConfirmWithin() != nil && revert.Commits >= limits.ConfigUnconfirmed:
@@ -84,6 +95,7 @@ func (s *State) commit(tx *txn.Tx, old *Store, tree *configtree.Node, t terms) *
 		st.Revert = &statepb.PendingRevert{
 			To: old.Running.Number, Deadline: int64(tx.Now + within.AsDuration()),
 			Author: t.author, Priority: t.priority, Commits: old.Revert.GetCommits() + 1,
+			Session: t.GetNetconf().GetSession(), Persist: cmp.Or(t.GetNetconf().GetPersist(), t.GetNetconf().GetPersistId()),
 		}
 		if old.Revert != nil {
 			st.Revert.To = old.Revert.To
@@ -155,13 +167,18 @@ func (s *State) NextDeadline() (time.Duration, bool) { return s.reverts.Next() }
 // Expire reverts the commits that were not confirmed in time.
 func (s *State) Expire(tx *txn.Tx) {
 	for name, due := s.reverts.Due(tx.Now); due; name, due = s.reverts.Due(tx.Now) {
-		// A candidate was made from the tree that goes, and would bring it back.
-		if t := s.holder(name); t != nil && t.candidate != nil {
-			s.end(tx, t, &api.Error{Code: api.Error_unconfirmed, Message: fmt.Sprintf(
-				"the lock on store %q ended: its edits built on a commit that was not confirmed in time", name)}, nil)
-		}
-		s.revert(tx, s.Store(name), "not confirmed in time")
+		s.lapse(tx, name, "not confirmed in time")
 	}
+}
+
+// lapse reverts a store's unconfirmed commits, whoever holds its lock.
+func (s *State) lapse(tx *txn.Tx, name, why string) {
+	// A candidate was made from the tree that goes, and would bring it back.
+	if t := s.holder(name); t != nil && t.candidate != nil {
+		s.end(tx, t, &api.Error{Code: api.Error_unconfirmed, Message: fmt.Sprintf(
+			"the lock on store %q ended: its edits built on a commit that was %s", name, why)}, nil)
+	}
+	s.revert(tx, s.Store(name), why)
 }
 
 func (s *State) confirm(tx *txn.Tx, request *api.ConfirmConfigRequest) (*api.ConfigCommit, error) {

@@ -24,6 +24,10 @@ func (s *State) Apply(tx *txn.Tx, command *statepb.LockCommand) (txn.Value, erro
 		return s.release(tx, op.Release)
 	case *statepb.LockCommand_ForceRelease:
 		return s.ForceRelease(tx, ID{Name: op.ForceRelease.Name})
+	case *statepb.LockCommand_OpenNetconf:
+		return s.openNetconf(tx, op.OpenNetconf)
+	case *statepb.LockCommand_EndNetconf:
+		return s.endNetconf(tx, op.EndNetconf)
 	default:
 		return nil, txn.ErrUnknownCommand
 	}

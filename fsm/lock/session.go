@@ -54,6 +54,7 @@ func (s *State) Expire(tx *txn.Tx) {
 		if key.Claim == 0 {
 			session, _ := s.sessions.Get(key.Session)
 			cause := &api.Error{Code: api.Error_session_expired, Message: "its session expired"}
+			emitNetconf(tx, session, statepb.EndNetconf_dropped.String(), 0)
 			freed = append(freed, s.endSession(tx, session, "expired", cause)...)
 			continue
 		}
@@ -88,6 +89,7 @@ func (s *State) close(tx *txn.Tx, id uint64) (*api.Session, error) {
 		return nil, err
 	}
 	last := s.DescribeSession(session, tx.Now)
+	emitNetconf(tx, session, statepb.EndNetconf_other.String(), 0)
 	s.Close(tx, id)
 	return last, nil
 }
@@ -100,6 +102,9 @@ func (s *State) endSession(tx *txn.Tx, session *statepb.Session, kind string, ca
 	}
 	s.putSession(session, nil)
 	emitSession(tx, session, kind)
+	if session.Netconf != nil {
+		s.logouts = append(s.logouts, session)
+	}
 	return freed
 }
 

@@ -73,6 +73,7 @@ type State struct {
 	timers   table.Timers[Key]                  // claim zero stands for the session itself
 
 	changes []*statepb.Claim
+	logouts []*statepb.Session
 }
 
 // New returns a state with no sessions.

@@ -102,14 +102,15 @@ func newToken(request *api.CreateTokenRequest, hash []byte) (*statepb.Token, err
 	case request.Uses > 0:
 		return nil, api.Errorf(api.Error_invalid, "only a join token has a number of uses")
 	}
-	if ttl > 0 {
+	keys, err := fingerprints(request)
+	if token.SshKeys = keys; ttl > 0 {
 		token.WallExpires = now.Add(ttl).UnixNano()
 	}
-	return token, cmp.Or(limits.CheckName("the token's name", token.Name), limits.CheckDuration("the token's TTL", ttl, 0, limits.Duration))
+	return token, cmp.Or(err, limits.CheckName("the token's name", token.Name), limits.CheckDuration("the token's TTL", ttl, 0, limits.Duration))
 }
 
 func describeToken(token *statepb.Token) *api.Token {
-	described := &api.Token{Name: token.Name, Role: token.Role, Uses: token.Uses, Created: timestamppb.New(time.Unix(0, token.WallCreated))}
+	described := &api.Token{Name: token.Name, Role: token.Role, Uses: token.Uses, SshKeys: token.SshKeys, Created: timestamppb.New(time.Unix(0, token.WallCreated))}
 	if token.WallExpires != 0 {
 		described.Expires = timestamppb.New(time.Unix(0, token.WallExpires))
 	}

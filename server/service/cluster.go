@@ -32,10 +32,13 @@ func (s Cluster) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.S
 		byID[member.ID] = member
 	}
 	status := &api.Status{Cluster: state.Access.Cluster().Id, Term: leadership.Term, Revision: state.Revision()}
+	if status.NetconfHostKey, err = hostKeyLine(state.Access); err != nil {
+		return nil, err
+	}
 	for _, node := range state.Access.Servers() {
 		member, leader := byID[node.Id], byID[leadership.LeaderID]
 		server := &api.Server{
-			Name: node.Name, Address: node.Address, Version: node.Version,
+			Name: node.Name, Address: node.Address, Netconf: node.NetconfAddress, Version: node.Version,
 			Healthy: member.Voter && member.Reachable && member.Term == leadership.Term,
 		}
 		if member.Reachable {

@@ -151,7 +151,10 @@ func checkCommitOptions(options *api.CommitOptions) error {
 			return err
 		}
 	}
-	return limits.CheckText("the reason", options.GetReason(), limits.ConfigReasonBytes)
+	return cmp.Or(
+		limits.CheckText("the reason", options.GetReason(), limits.ConfigReasonBytes),
+		limits.CheckText("persist", options.GetNetconf().GetPersist(), limits.ConfigReasonBytes),
+	)
 }
 
 func checkLockStore(request *api.LockStoreRequest) error {

@@ -61,7 +61,10 @@ func (s Membership) Join(ctx context.Context, request *nodepb.JoinRequest) (*nod
 		return nil, err
 	}
 	caller := CallOf(ctx).Caller
-	server := &statepb.Node{Name: caller.Name, Id: caller.Id, Address: request.Address, GossipAddress: request.GossipAddress, Version: request.Version}
+	server := &statepb.Node{
+		Name: caller.Name, Id: caller.Id, Version: request.Version,
+		Address: request.Address, GossipAddress: request.GossipAddress, NetconfAddress: request.NetconfAddress,
+	}
 	if _, err := s.write(ctx, accessCommand(&statepb.AccessCommand{Op: &statepb.AccessCommand_UpdateServer{UpdateServer: server}})); err != nil {
 		return nil, err
 	}

@@ -1,9 +1,11 @@
 package admincmd
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +28,7 @@ func createToken() *cobra.Command {
 	var (
 		request    api.CreateTokenRequest
 		role, join string
+		keyFiles   []string
 		ttl        time.Duration
 	)
 	cmd := &cobra.Command{
@@ -52,6 +55,16 @@ on hosts. An admin does everything.`,
 			return err
 		},
 		RunE: cli.WithClient(func(ctx context.Context, cmd *cobra.Command, c *client.Client, _ []string) error {
+			for _, file := range keyFiles {
+				key, err := os.ReadFile(file)
+				if err != nil {
+					return cli.Usagef("--ssh-key: %v", err)
+				}
+				if bytes.Contains(key, []byte("PRIVATE KEY")) {
+					return cli.Usagef("%s is a private key, and was not sent; give the public one, whose name ends in .pub", file)
+				}
+				request.SshKeys = append(request.SshKeys, strings.ToValidUTF8(string(key), "?"))
+			}
 			token, err := c.CreateToken(ctx, &request)
 			if err != nil {
 				return err
@@ -63,6 +76,7 @@ on hosts. An admin does everything.`,
 	cmd.Flags().StringVar(&join, "join", "", "the kind of node that it enrols: server or agent")
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "how long it lasts (default 24h for a join token, else for ever)")
 	cmd.Flags().Uint32Var(&request.Uses, "uses", 0, "how many nodes it can enrol (default any number)")
+	cmd.Flags().StringArrayVar(&keyFiles, "ssh-key", nil, "`file` with a public key that logs in to NETCONF as this token; repeatable")
 	cmd.MarkFlagsOneRequired("role", "join")
 	cmd.MarkFlagsMutuallyExclusive("role", "join")
 	return cmd

@@ -201,11 +201,11 @@ func (c *Cluster) found(ctx context.Context) error {
 }
 
 func (c *Cluster) startServer(firstStart ...string) (*Node, error) {
-	server, addresses, err := c.newNode(fmt.Sprintf("server-%d", len(c.Servers)+1), "server", "--listen", "--gossip-listen")
+	server, addresses, err := c.newNode(fmt.Sprintf("server-%d", len(c.Servers)+1), "server", "--listen", "--gossip-listen", "--netconf-listen")
 	if err != nil {
 		return nil, err
 	}
-	server.Address, server.Argv = addresses[0], append(server.Argv, c.options.ServerArgs...)
+	server.Address, server.Netconf, server.Argv = addresses[0], addresses[2], append(server.Argv, c.options.ServerArgs...)
 	c.Servers = append(c.Servers, server)
 	return server, server.Start(firstStart...)
 }

@@ -19,8 +19,9 @@ type Node struct {
 	Name string `json:"name"`
 	// Pid is that of its latest start.
 	Pid int `json:"pid"`
-	// Address is a server's; WorkDir, where steps run, an agent's.
+	// Address and Netconf are a server's; WorkDir, where steps run, an agent's.
 	Address string `json:"address,omitempty"`
+	Netconf string `json:"netconf,omitempty"`
 	WorkDir string `json:"work_dir,omitempty"`
 	DataDir string `json:"data_dir"`
 	LogFile string `json:"log"`

@@ -31,6 +31,7 @@ Every flag can also come from --config FILE, or from a variable such as MUSTER_D
 	flags.StringVar(&config.Listen, "listen", ":"+enroll.ServerPort, "`address` for the API and Raft")
 	flags.StringVar(&config.Advertise, "advertise", "", "`address` at which others reach this server (default from --listen)")
 	flags.StringVar(&config.GossipListen, "gossip-listen", "", "`address` for gossip (default port 7421 on the host of --listen)")
+	flags.StringVar(&config.NetconfListen, "netconf-listen", "", "`address` for NETCONF over SSH (default port 7830 on the host of --listen)")
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", 0, "silence from the leader that starts an election; raise it on slow networks (default 250ms)")
 	flags.DurationVar(&config.Heartbeat, "heartbeat", limits.Heartbeat, "time between an agent's heartbeats, of which four missed raise an Alert; give every server the same")
 	flags.DurationVar(&config.DisconnectedLimit, "disconnected-limit", limits.DisconnectedLimit, "how long a host that lost its parent may stay Disconnected before that is an Alert")
