@@ -30,7 +30,10 @@ func (c *Client) UploadFile(ctx context.Context, file *api.PlanFile, content io.
 		if err != nil || len(missing) == 0 {
 			return err
 		}
-		if err = c.upload(ctx, file, content); !transient(err) || attempt == uploadAttempts {
+		if err = c.upload(ctx, file, content); err != nil && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if !transient(err) || attempt == uploadAttempts {
 			return err
 		}
 		select {
