@@ -15,8 +15,10 @@ const (
 	Served = "served"
 	// WorkerKilled has the worker's number as its value.
 	WorkerKilled = "worker killed"
-	// LeaseLost and LeaseHeld note when the suite heard that the dispatcher in the key has no lease, and has one again.
-	LeaseLost, LeaseHeld = "lease lost", "lease held"
+	// LeaseLost notes when the suite heard that the dispatcher in the key has no lease.
+	LeaseLost = "lease lost"
+	// LeaseHeld notes when it heard that it has one again.
+	LeaseHeld = "lease held"
 	// PoolChanged is an apply, a drain or an undrain.
 	PoolChanged = "pool changed"
 )

@@ -96,11 +96,11 @@ var All = []Mutant{
 		to:   "",
 	},
 	{
-		// A slot changes owner without pinning the codes that are live in it.
-		Name: "move-without-pins", Workload: "dispatch", Nemesis: "restart", Check: "live codes keep their worker",
-		file: "internal/routing/table.go",
-		from: "case own.next != nil:",
-		to:   "case false:",
+		// A slot changes owner with no window in which its live codes are pinned.
+		Name: "move-at-once", Workload: "dispatch", Nemesis: "restart", Check: "live codes keep their worker",
+		file: "fsm/pool/slots.go",
+		from: "if deserted || windows[i] != 0 &&",
+		to:   "if deserted || i >= 0 || windows[i] != 0 &&",
 	},
 	{
 		// A rider's pin is used before the other dispatchers have it.
