@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/muster-fleet/muster/api"
@@ -221,19 +220,17 @@ func (s *State) proposeGrant(st *Store, t *ticket) (*Proposal, error) {
 	if t.Lock.Behind == "" || len(edits) == 0 {
 		return p, p.apply()
 	}
-	p.Base = &Revision{Number: t.Base}
-	conflicts := []configtree.Path{nil} // A base that is no longer kept may differ anywhere.
-	if base, err := s.Revision(st, t.Base); err == nil {
-		p.Base = base
-		p.Tree, conflicts = configtree.Rebase(base.Tree, p.Before, edits)
+	if p.Base, err = s.Revision(st, t.Base); err != nil {
+		p.Base = &Revision{Number: t.Base}
+		return nil, p.Conflict(nil) // A base that is no longer kept may differ anywhere.
 	}
-	if conflicts == nil {
+	// What conflicts depends on the schema, if there is one, so the verdict says.
+	if st.Schema != nil && p.apply() == nil {
 		return p, nil
 	}
-	refusal := &api.Error{Code: api.Error_edit_conflict}
-	for _, path := range conflicts {
-		refusal.Paths = append(refusal.Paths, path.String())
+	var conflicts []configtree.Path
+	if p.Tree, conflicts = configtree.Rebase(p.Base.Tree, p.Before, edits); conflicts != nil {
+		return nil, p.Conflict(conflicts...)
 	}
-	refusal.Message = p.Conflict(strings.Join(refusal.Paths, ", "))
-	return nil, refusal
+	return p, nil
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"iter"
+	"strings"
 
 	"github.com/muster-fleet/muster/api"
 	"github.com/muster-fleet/muster/api/statepb"
@@ -42,10 +43,16 @@ func (p *Proposal) apply() (err error) {
 // RollsBack reports whether Tree is that of an earlier revision, which may predate the schema.
 func (p *Proposal) RollsBack() bool { return p.on.rollback }
 
-// Conflict says why edits that have waited are dropped.
-func (p *Proposal) Conflict(at string) string {
-	return fmt.Sprintf("the edit was dropped: while it waited, store %s went from revision %d to %d, which conflicts with it at %s",
-		p.Store.Name, p.Base.Number, p.Store.Running.Number, at)
+// Conflict returns the error for edits that have waited, and are dropped. Its message ends with
+// the paths.
+func (p *Proposal) Conflict(paths ...configtree.Path) *api.Error {
+	refusal := &api.Error{Code: api.Error_edit_conflict}
+	for _, path := range paths {
+		refusal.Paths = append(refusal.Paths, path.String())
+	}
+	refusal.Message = fmt.Sprintf("the edit was dropped: while it waited, store %s went from revision %d to %d, which conflicts with it at %s",
+		p.Store.Name, p.Base.Number, p.Store.Running.Number, strings.Join(refusal.Paths, ", "))
+	return refusal
 }
 
 // Verdict returns the verdict that puts tree in the place of Tree.

@@ -59,8 +59,7 @@ func (s *Schema) locate(path configtree.Path) (place, error) {
 		switch n := to.node; {
 		case n.keys != nil && !to.item:
 			if to.item = true; step.Keys == nil {
-				empty, _ := configtree.NewKeyedList(n.keys)
-				to.lists = append(to.lists, configtree.Edit{Path: slices.Clone(to.path), Value: empty})
+				to.lists = append(to.lists, configtree.Edit{Path: slices.Clone(to.path), Value: n.emptied(nil)})
 			}
 			step, problem = s.conformSelector(n, step)
 		case step.Keys != nil:

@@ -1,6 +1,7 @@
 package yang
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -75,6 +76,20 @@ func TestEdits(t *testing.T) {
 		after, err := commit(s, before, must(readEdits(c[0])))
 		if got := outcome(before, after, err); got != c[1] {
 			t.Errorf("%s\n\t got %s (%v)\n\twant %s", c[0], got, err, c[1])
+		}
+	}
+}
+
+func TestOnlyAContainerWithPresenceIsMissed(t *testing.T) {
+	s := shop(t)
+	base := must(s.Adopt(tree(`{"shop:values":{"tag":["a"]},"shop:hours":{"staff":["a"]}}`)))
+	for script, want := range map[string]string{
+		`merge / {"shop:values":{"tag":["b"],"small":1}}`: "[]",
+		`merge /shop:values/tag ["a"]`:                    "[/shop:values/tag[.=a]]",
+		`replace /shop:hours/from 1`:                      "[/shop:hours]",
+	} {
+		if got := fmt.Sprint(s.Conflicts(base, configtree.NewMap(), must(s.Conform(must(readEdits(script)))))); got != want {
+			t.Errorf("%s conflicts at %s, want %s", script, got, want)
 		}
 	}
 }

@@ -42,6 +42,45 @@ func (s *Schema) Adopt(tree *configtree.Node) (*configtree.Node, error) {
 	return settled, s.Validate(nil, settled)
 }
 
+// Conflicts returns those that configtree.Rebase finds, except that a list or a container that
+// Settle took out for being empty counts as still there: adding to it is no conflict.
+func (s *Schema) Conflicts(base, latest *configtree.Node, edits []configtree.Edit) []configtree.Path {
+	var restored []configtree.Edit
+	for change := range configtree.Diff(base, latest) {
+		if change.After != nil {
+			continue
+		}
+		if to, _ := s.locate(change.Path); to.node != nil && !to.item {
+			if empty := to.node.emptied(change.Before); empty != nil {
+				restored = append(restored, configtree.Edit{Path: change.Path, Value: empty})
+			}
+		}
+	}
+	if padded, err := configtree.Apply(latest, restored...); err == nil {
+		latest = padded
+	}
+	_, conflicts := configtree.Rebase(base, latest, edits)
+	return conflicts
+}
+
+// emptied returns what is left of a node's value without all that means anything, or nil.
+func (n *node) emptied(value *configtree.Node) *configtree.Node {
+	if n.keys != nil {
+		empty, _ := configtree.NewKeyedList(n.keys) // Only items can fail it.
+		return empty
+	}
+	if n.kind != container || n.presence {
+		return nil
+	}
+	var members []configtree.Member
+	for name, member := range value.Members() {
+		if empty := n.byMember[name].emptied(member); empty != nil {
+			members = append(members, configtree.Member{Name: name, Value: empty})
+		}
+	}
+	return configtree.NewMap(members...)
+}
+
 type settler struct {
 	*Schema
 	before, tree *configtree.Node

@@ -154,6 +154,9 @@ func TestQueuedEditsAreJudgedAtTheirTurn(t *testing.T) {
 		"a lock's target, too":     {"delete /net:port[.=2]", "lock", "replace /net:uplink 2", api.Error_edit_conflict, `{"net:port":[1]}`},
 		"it deletes a new target":  {"replace /net:uplink 2", "write", "delete /net:port[.=2]", api.Error_edit_conflict, `{"net:port":[1,2],"net:uplink":2}`},
 		"it displaces a new case":  {"replace /net:dhcp true", "write", `replace /net:static "a"`, api.Error_edit_conflict, `{"net:dhcp":true,"net:port":[1,2]}`},
+		"it overwrites a change":   {"replace /net:uplink 1", "write", "replace /net:uplink 2", api.Error_edit_conflict, `{"net:port":[1,2],"net:uplink":1}`},
+		"it no longer applies":     {"delete /net:port", "write", "delete /net:port[.=2]", api.Error_edit_conflict, `{}`},
+		"its list was emptied":     {"delete /net:port", "write", "replace /net:port[.=3] 3", 0, `{"net:port":[3]}`},
 		"it was never valid":       {"delete /net:port[.=2]", "write", "replace /net:uplink 7", api.Error_invalid, `{"net:port":[1]}`},
 		"its target has come":      {"replace /net:port [1,3]", "write", "replace /net:uplink 3", 0, `{"net:port":[1,3],"net:uplink":3}`},
 		"a lock has more to write": {"delete /net:port[.=2]", "lock", "replace /net:uplink 7", 0, `{"net:port":[1],"net:uplink":7}`},
@@ -163,7 +166,6 @@ func TestQueuedEditsAreJudgedAtTheirTurn(t *testing.T) {
 			l.must(l.run(`lock{store:"s"}`, c.holder))
 			l.must(l.run(c.request+`{store:"s"}`, c.edit))
 			l.must(l.run(`commit{store:"s" token:1}`))
-			l.expectCode(api.Error_held)(l.run(`write{store:"s" wait{}}`, "replace /free 1"))
 			l.takeOver()
 			queued, _, err := l.state.Configs.Lock("ann", "s", 2)
 			if l.check(err); queued.State == api.StoreLock_waiting || queued.Cause.GetCode() != c.cause {
@@ -174,13 +176,14 @@ func TestQueuedEditsAreJudgedAtTheirTurn(t *testing.T) {
 	}
 }
 
-func TestAGrantForALockThatHasMovedOnDoesNothing(t *testing.T) {
+func TestOnlyAHigherPriorityPassesAReservation(t *testing.T) {
 	l := newLeader(t)
 	l.must(l.run(`lock{store:"s"}`))
 	l.must(l.run(`write{store:"s"}`, "replace /net:uplink 2"))
 	l.must(l.apply(l.parse(`unlock{store:"s" id:1}`)))
 	grant := l.Grant(l.state.Configs, "s")
 
+	l.expectCode(api.Error_held)(l.run(`write{store:"s" wait{}}`, "replace /free 1"))
 	l.expectCode(api.Error_invalid)(l.run(`write{store:"s" priority:1}`, "replace /net:uplink 7"))
 	l.must(l.run(`write{store:"s" priority:1}`, "delete /net:port[.=2]"))
 	l.expectCode(api.Error_stale)(l.apply(grant))

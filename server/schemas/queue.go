@@ -72,7 +72,14 @@ func (j *Judge) Grant(configs *config.State, store string) *statepb.ConfigComman
 // tryQueued is Try for edits that have waited. They conflict if they break a constraint that they
 // would not have broken when they were written, even if they are only for the candidate.
 func (j *Judge) tryQueued(p *config.Proposal) (*configtree.Node, error) {
-	if p.Base == nil || p.Base == p.Start || p.RollsBack() {
+	schema, err := j.Of(p.Store)
+	if err != nil || p.Base == nil || p.Base == p.Start {
+		return j.Try(p)
+	}
+	if conflicts := schema.Conflicts(p.Base.Tree, p.Before, p.Edits); conflicts != nil {
+		return nil, p.Conflict(conflicts...)
+	}
+	if p.RollsBack() {
 		return j.Try(p)
 	}
 	now := *p
@@ -85,7 +92,8 @@ func (j *Judge) tryQueued(p *config.Proposal) (*configtree.Node, error) {
 			_, err = j.Try(&then)
 		}
 		if !refusal.EqualVT(api.AsError(err)) {
-			return nil, conflict(p, refusal)
+			refusal.Code, refusal.Message = api.Error_edit_conflict, p.Conflict().Message+refusal.Message
+			return nil, refusal
 		}
 		if tree, err = j.Try(p); err != nil {
 			return nil, err
@@ -94,13 +102,8 @@ func (j *Judge) tryQueued(p *config.Proposal) (*configtree.Node, error) {
 	// Choosing a case, or making a when false, must not take out what was written meanwhile.
 	for displaced := range configtree.Diff(p.Tree, tree) {
 		if path := displaced.Path; displaced.After == nil && p.Before.Get(path) != nil && configtree.Writes(p.Base.Tree.Get(path), displaced.Before) {
-			return nil, conflict(p, &api.Error{Message: path.String(), Paths: []string{path.String()}})
+			return nil, p.Conflict(path)
 		}
 	}
 	return tree, nil
-}
-
-func conflict(p *config.Proposal, at *api.Error) error {
-	at.Code, at.Message = api.Error_edit_conflict, p.Conflict(at.Message)
-	return at
 }
