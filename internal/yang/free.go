@@ -109,7 +109,7 @@ func guess(text string) *configtree.Node {
 	switch trimmed := strings.Trim(text, xmlSpace); {
 	case trimmed == "true" || trimmed == "false":
 		return configtree.NewScalar(configtree.Bool, trimmed)
-	case trimmed != "" && strings.Contains("-0123456789", trimmed[:1]) && json.Valid([]byte(trimmed)):
+	case strings.IndexAny(trimmed, "-0123456789") == 0 && json.Valid([]byte(trimmed)):
 		return configtree.NewScalar(configtree.Number, trimmed)
 	}
 	return configtree.NewScalar(configtree.String, text)

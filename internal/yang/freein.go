@@ -86,8 +86,7 @@ func (f freeElement) members() (names []string, groups map[string][]*etree.Eleme
 
 // member returns the element for a name of a map. One that is repeated is a list.
 func (f freeElement) member(name string, group []*etree.Element) (freeElement, error) {
-	step := configtree.Step{Name: name}
-	path, was := append(f.path, step), f.was.Get(configtree.Path{step})
+	path, was := under(f.path, name), f.was.Get(under(nil, name))
 	if len(group) == 1 {
 		return readFree(group[0], path, was)
 	}

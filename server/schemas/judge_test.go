@@ -44,10 +44,9 @@ func (l *leader) check(err error) {
 	}
 }
 
-func (l *leader) must(value txn.Value, err error) txn.Value {
+func (l *leader) must(_ txn.Value, err error) {
 	l.Helper()
 	l.check(err)
-	return value
 }
 
 func (l *leader) apply(command *statepb.ConfigCommand) (txn.Value, error) {
