@@ -117,8 +117,8 @@ func netconfScale(ctx context.Context, b *bench, fleet *devcluster.Cluster) erro
 		return err
 	}
 	many.Interfaces, few.Interfaces, few.system = 10_000, 1000, fewInterfaces
-	// Ten times the data may take about ten times as long: at most fifteen.
-	targets := map[string]float64{fewInterfaces: 1.0 / 15}
+	// Ten times the data may take about ten times as long: at most twelve and a half.
+	targets := map[string]float64{fewInterfaces: 0.08}
 	edit := b.add(row{name: prefix + "change all", unit: "ms", lowerIsBetter: true, targets: targets})
 	read := b.add(row{name: prefix + "get-config", unit: "ms", lowerIsBetter: true, targets: targets})
 	return interleave(b, []netconfJob{many, few}, func(job netconfJob) error {
