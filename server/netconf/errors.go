@@ -67,10 +67,10 @@ func (e *rpcError) tagged(appTag string) *rpcError {
 // about names the element and the attribute at fault. Either may be empty.
 func (e *rpcError) about(element, attribute string) *rpcError {
 	if attribute != "" {
-		e.with(leaf("bad-attribute", attribute))
+		e = e.with(leaf("bad-attribute", attribute))
 	}
 	if element != "" {
-		e.with(leaf("bad-element", element))
+		e = e.with(leaf("bad-element", element))
 	}
 	return e
 }

@@ -130,10 +130,10 @@ func TestParseRefuses(t *testing.T) {
 	for text, tag := range map[string]string{
 		"": malformedMessage, "<a>": malformedMessage, "<a></b>": malformedMessage, "<a/><b/>": malformedMessage, "<a/>b": malformedMessage,
 		"<a b='1' b='2'/>": malformedMessage, "<a>\xff</a>": malformedMessage, "<a>&b;</a>": malformedMessage,
-		"<!DOCTYPE a [<!ENTITY b 'c'>]><a/>":                 malformedMessage,
-		"<?xml version='1.0' encoding='ISO-8859-1'?><a/>":    malformedMessage,
-		strings.Repeat("<a>", limits.NetconfDepth+1):         tooBig,
-		"<a" + attributes.String() + "/>":                    tooBig,
+		"<!DOCTYPE a [<!ENTITY b 'c'>]><a/>":                malformedMessage,
+		"<?xml version='1.0' encoding='ISO-8859-1'?><a/>":   malformedMessage,
+		strings.Repeat("<a>", limits.NetconfDepth+1):        tooBig,
+		"<a" + attributes.String() + "/>":                   tooBig,
 		"<a>" + strings.Repeat("<b/>", limits.NetconfNodes): tooBig,
 	} {
 		_, err := parse([]byte(text))

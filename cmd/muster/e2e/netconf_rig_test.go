@@ -73,8 +73,10 @@ func (s *netconfSession) send(message string) {
 
 func (s *netconfSession) next() (message string, err error) {
 	defer time.AfterFunc(ct.Timeout, func() { s.conn.Close() }).Stop()
-	for piece := ""; err == nil && !strings.HasSuffix(message, netconfEnd); message += piece {
+	for err == nil && !strings.HasSuffix(message, netconfEnd) {
+		var piece string
 		piece, err = s.in.ReadString('>')
+		message += piece
 	}
 	return message, err
 }
@@ -91,10 +93,10 @@ func (s *netconfSession) expect(texts ...string) string {
 	return message
 }
 
-func (s *netconfSession) call(operation string, texts ...string) string {
+func (s *netconfSession) call(operation string, texts ...string) {
 	s.t.Helper()
 	s.send(fmt.Sprintf(`<rpc message-id="7" %s>%s</rpc>`, netconfBase, operation))
-	return s.expect(append(texts, `message-id="7"`)...)
+	s.expect(append(texts, `message-id="7"`)...)
 }
 
 func (s *netconfSession) ok(operations ...string) {
@@ -120,8 +122,12 @@ func (s *netconfSession) awaitEnd() {
 
 func ncLock(target string) string   { return "<lock><target><" + target + "/></target></lock>" }
 func ncUnlock(target string) string { return "<unlock><target><" + target + "/></target></unlock>" }
-func ncGet(source string) string    { return "<get-config><source><" + source + "/></source></get-config>" }
-func ncKill(id string) string       { return "<kill-session><session-id>" + id + "</session-id></kill-session>" }
+func ncGet(source string) string {
+	return "<get-config><source><" + source + "/></source></get-config>"
+}
+func ncKill(id string) string {
+	return "<kill-session><session-id>" + id + "</session-id></kill-session>"
+}
 
 func ncConfig(content string) string {
 	return `<config><store xmlns="urn:muster:yang:store" xmlns:nc="urn:ietf:params:xml:ns:netconf:base:1.0">` + content + "</store></config>"
