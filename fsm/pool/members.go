@@ -92,8 +92,8 @@ func (e *edit) add(spec *api.WorkerSpec) {
 }
 
 func (e *edit) remember(spec *api.WorkerSpec) {
-	if former := e.Record.Former; spec.Host != "" {
-		e.Record.Former = append(former[max(len(former)+1-limits.PoolWorkers, 0):], spec)
+	if spec.Host != "" {
+		e.Record.Former = append(e.Record.Former[max(len(e.Record.Former)+1-limits.PoolWorkers, 0):], spec)
 	}
 }
 

@@ -161,8 +161,10 @@ func external(n int) routing.Value {
 	return routing.Value{Name: "external", Value: fmt.Sprint("txn-", n)}
 }
 
-// routeAll returns where the external codes from first on go, by turns through each router.
-func (w *world) routeAll(first, count int, initial bool) (routes []routing.Route) {
+const count = 10_000
+
+// routeAll returns where count external codes from first on go, by turns through each router.
+func (w *world) routeAll(first int, initial bool) (routes []routing.Route) {
 	for n := range count {
 		routes = append(routes, w.try(w.routers[n%len(w.routers)], initial, external(first+n)))
 		if routes[n].Worker == nil {
@@ -279,12 +281,11 @@ func simulate(t *testing.T, seed uint64) {
 }
 
 func TestTenThousandCodesThroughScalingFailureAndDraining(t *testing.T) {
-	const count = 10_000
 	w := newWorld(t, 2, 1, 2, 3)
-	before := w.routeAll(0, count, false)
+	before := w.routeAll(0, false)
 	expect := func(stage string, moves func(routing.Route) bool) {
 		t.Helper()
-		now := w.routeAll(0, count, false)
+		now := w.routeAll(0, false)
 		for n := range now {
 			if moved := now[n].Number != before[n].Number; moved != moves(before[n]) || moved && now[n].Inherited != "external" {
 				t.Fatalf("%s: txn-%d went from worker %d to %d, inherited %q", stage, n, before[n].Number, now[n].Number, now[n].Inherited)
@@ -306,7 +307,7 @@ func TestTenThousandCodesThroughScalingFailureAndDraining(t *testing.T) {
 		w.pass(idle / 2)
 		expect("adding a worker", none)
 	}
-	if got := shares(w.routeAll(count, count, false))[4]; got < count/5 || got > count/3 || w.worker(4).Slots != limits.PoolSlots/4 {
+	if got := shares(w.routeAll(count, false))[4]; got < count/5 || got > count/3 || w.worker(4).Slots != limits.PoolSlots/4 {
 		t.Errorf("the new worker has %d slots, and got %d of %d new codes", w.worker(4).Slots, got, count)
 	}
 
@@ -319,7 +320,7 @@ func TestTenThousandCodesThroughScalingFailureAndDraining(t *testing.T) {
 
 	w.drain(1, false)
 	w.pass(0)
-	if got := shares(w.routeAll(2*count, count, true))[1]; got > 0 {
+	if got := shares(w.routeAll(2*count, true))[1]; got > 0 {
 		t.Errorf("a draining worker got %d new flows", got)
 	}
 	for range 6 {

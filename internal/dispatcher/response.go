@@ -93,7 +93,8 @@ func (s *session) relay() bool {
 
 	a.body.start(u.in, length)
 	whole, arrived := a.body.buffered()
-	s.out = append(out, whole...)
+	out = append(out, whole...)
+	s.out = out
 	complete := s.write(s.out) == nil
 	if complete && !arrived {
 		readErr, writeErr := a.body.copyTo(&s.link, asChunks)

@@ -113,7 +113,7 @@ func (s *session) hangUp() {
 	defer time.AfterFunc(linger, func() { s.socket.Close() }).Stop()
 	s.closeWrite()
 	if s.uploaded != nil {
-		<-s.uploaded
+		<-s.uploaded //nolint:errcheck // The connection is ending either way.
 	}
 	_, _ = io.Copy(io.Discard, s.in)
 }

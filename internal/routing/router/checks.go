@@ -17,7 +17,7 @@ import (
 
 // checks holds this router's verdict on each worker. The cluster counts the votes.
 type checks struct {
-	mu       sync.Mutex
+	judging  sync.Mutex
 	checkers map[*routing.Worker]*checker
 }
 
@@ -32,8 +32,8 @@ type checker struct {
 
 // followWorkers gives each worker of the layout a checker, and has those that others doubt checked at once.
 func (r *Router) followWorkers(life context.Context) {
-	r.checks.mu.Lock()
-	defer r.checks.mu.Unlock()
+	r.judging.Lock()
+	defer r.judging.Unlock()
 	before := r.checkers
 	r.checkers = map[*routing.Worker]*checker{}
 	for _, m := range r.Layout().Members {
@@ -111,8 +111,8 @@ func (r *Router) judge(w *routing.Worker, err error) {
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRNOTAVAIL) {
 		return // This machine has run out of something, which says nothing of the worker.
 	}
-	r.checks.mu.Lock()
-	defer r.checks.mu.Unlock()
+	r.judging.Lock()
+	defer r.judging.Unlock()
 	c, bad := r.checkers[w], err != nil
 	if c == nil {
 		return
@@ -135,8 +135,8 @@ func (r *Router) judge(w *routing.Worker, err error) {
 }
 
 func (r *Router) verdicts() (healthy, unhealthy []uint32) {
-	r.checks.mu.Lock()
-	defer r.checks.mu.Unlock()
+	r.judging.Lock()
+	defer r.judging.Unlock()
 	for w, c := range r.checkers {
 		if w.Doubted.Load() {
 			unhealthy = append(unhealthy, w.Number)
