@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [alertmanager, docs, netconf, shared, yanglint]
+  build-tags: [alertmanager, chaos, docs, netconf, shared, yanglint]
 linters:
   default: standard
   enable:
@@ -37,3 +37,5 @@ linters:
         path: _test\.go$
 formatters:
   enable: [gofmt, goimports]
+issues:
+  max-same-issues: 0

@@ -40,6 +40,7 @@ lint:
 	@$(call need,$(LINTER))
 	go vet ./...
 	golangci-lint run
+	cd bench && golangci-lint run . ./member
 
 # ONLY=GROUP runs one group, JSON=FILE saves the results, and ARGS takes the flags of bin/bench.
 bench: build

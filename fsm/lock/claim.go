@@ -10,7 +10,7 @@ import (
 	"github.com/muster-fleet/muster/internal/txn"
 )
 
-// Forever, as a wait, keeps a claim in the queue until it is granted or released.
+// Forever is the wait that keeps a claim in the queue until it is granted or released.
 const Forever time.Duration = -1
 
 // Acquire claims a lock for an open session, and returns the claim, held or waiting. The caller

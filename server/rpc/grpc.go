@@ -20,7 +20,7 @@ import (
 var errStopping = api.Errorf(api.Error_unavailable, "this server is stopping")
 
 func (s *Server) unaryHandler(m *method) grpc.MethodHandler {
-	return func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC fixes the order.
+	return func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		var payload wire.Raw
 		if err := decode(&payload); err != nil {
 			return nil, err

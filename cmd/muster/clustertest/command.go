@@ -33,7 +33,7 @@ func Launch(t testing.TB, env []string, args ...string) *Process {
 	p := &Process{Cmd: exec.CommandContext(Context(t), binary, args...), t: t, done: make(chan struct{})}
 	p.Env = append(append(os.Environ(), "MUSTER_CONTEXT=", "XDG_CONFIG_HOME="+t.TempDir()), env...)
 	// A descendant may outlive the command, and keep its pipes open.
-	p.Cmd.Stdout, p.Cmd.Stderr, p.WaitDelay = &p.stdout, &p.stderr, time.Second
+	p.Stdout, p.Stderr, p.WaitDelay = &p.stdout, &p.stderr, time.Second
 	Check(t, p.Start())
 	go func() {
 		defer close(p.done)

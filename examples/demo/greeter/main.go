@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -25,7 +26,7 @@ const (
 
 func main() {
 	var err error
-	switch args := append(os.Args[1:], "", "", ""); args[0] {
+	switch flag.Parse(); flag.Arg(0) {
 	case "serve":
 		err = serve()
 	case "start":
@@ -37,7 +38,7 @@ func main() {
 		greeting, err = ask("/")
 		fmt.Println(greeting)
 	case "fetch":
-		err = fetch(args[1], args[2])
+		err = fetch(flag.Arg(1), flag.Arg(2))
 	default:
 		err = errors.New("usage: greeter start | stop | greet | fetch URL FILE")
 	}
