@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,7 +14,7 @@ import (
 const (
 	// maxFlights bounds the entries proposed and not yet applied. Commands that
 	// wait for a place share the next entry, so a low bound makes large batches.
-	maxFlights = 2
+	maxFlights = 1
 	// tickInterval bounds the cluster time that is lost with a leader while a
 	// timer is pending.
 	tickInterval = 500 * time.Millisecond
@@ -88,6 +89,8 @@ func (r *reign[R]) propose(opening []byte) {
 		}
 		select {
 		case <-r.wake:
+			// Callers that were woken together get to share the entry.
+			runtime.Gosched()
 		case <-due:
 		case <-r.ctx.Done():
 			return

@@ -7,12 +7,16 @@ import (
 	"github.com/muster-fleet/muster/internal/limits"
 )
 
+const yieldEvery = 16
+
 // Outbox gathers what many goroutines have to send, for one that packs it into frames. It has no
 // timer: a frame holds whatever arrived while the last was being written.
 type Outbox[T interface{ SizeVT() int }] struct {
 	mu    sync.Mutex
 	items []T
 	ready chan struct{}
+	// singles counts the frames since one had several items. It belongs to the caller of Take.
+	singles int
 }
 
 // NewOutbox returns an empty outbox.
@@ -44,8 +48,11 @@ func (o *Outbox[T]) Ready() <-chan struct{} { return o.ready }
 
 // Take returns one frame's worth of items, in order.
 func (o *Outbox[T]) Take() []T {
-	// Goroutines that were woken together get to add their items.
-	runtime.Gosched()
+	// Goroutines that were woken together get to add their items. For a lone caller that only
+	// costs, so after a frame of one it is tried just now and then.
+	if o.singles%yieldEvery == 0 {
+		runtime.Gosched()
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	count, size := 0, 0
@@ -53,6 +60,9 @@ func (o *Outbox[T]) Take() []T {
 		if size += o.items[count].SizeVT(); size > limits.FrameBytes && count > 0 {
 			break
 		}
+	}
+	if o.singles++; count > 1 {
+		o.singles = 0
 	}
 	taken := o.items[:count:count]
 	if o.items = o.items[count:]; len(o.items) > 0 {
