@@ -40,7 +40,7 @@ lint:
 	@$(call need,$(LINTER))
 	go vet ./...
 	golangci-lint run
-	cd bench && golangci-lint run . ./member
+	cd bench && golangci-lint run . ./member ./worker
 
 # ONLY=GROUP runs one group, JSON=FILE saves the results, and ARGS takes the flags of bin/bench.
 bench: build
